@@ -1,0 +1,108 @@
+"""The commands: parse, call the public API, print."""
+
+import os
+import signal
+import sys
+from enum import StrEnum
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tfp_joint as tj
+from tfp_joint.errors import printable
+from tfp_joint_cli.process import tune_for_tensorflow
+
+BAD_INPUT, DIAGNOSTICS_FAILED = 2, 3
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML spec.")]
+DataFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A visit table to use in place of data.path.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the spec, as in sampler.seed=2. Repeatable."),
+]
+
+
+class Device(StrEnum):
+    """Where to sample."""
+
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"tfp-joint {version('tfp-joint')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Bayesian joint models of a longitudinal outcome and its visit times.
+
+    Exit status: 0 done; 2 bad spec, data or usage; 3 saved, but the diagnostics failed.
+    """
+
+
+@app.command()
+def fit(
+    spec: SpecFile,
+    data: DataFile = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to save the fit. By default, model_fit for model.yaml.")
+    ] = None,
+    overrides: Overrides = None,
+    device: Annotated[Device, typer.Option(help="Where to sample.")] = Device.cpu,
+    force: Annotated[bool, typer.Option("--force", help="Replace a fit that is already in DIR.")] = False,
+) -> None:
+    """Fit a model, print its summary and save it."""
+    tune_for_tensorflow()
+    from tfp_joint.results.storage import check_destination
+
+    loaded, out = tj.load_spec(spec, overrides or ()), out or Path(f"{spec.stem}_fit")
+    check_destination(out, force=force)
+    result = tj.fit(loaded, data, device=device.value, progress=True)
+    try:
+        result.save(out, force=force)
+        print(printable(f"Saved to {out}"), file=sys.stderr)
+    finally:
+        print(result)
+    if not result.diagnostics.passed:
+        raise typer.Exit(DIAGNOSTICS_FAILED)
+
+
+@app.command()
+def check(spec: SpecFile, data: DataFile = None, overrides: Overrides = None) -> None:
+    """Validate a spec and its data. Show the data as understood, the model and its priors."""
+    print(tj.check(tj.load_spec(spec, overrides or ()), data))
+
+
+@app.command()
+def summary(folder: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit.")]) -> None:
+    """Print the estimates and diagnostics of a saved fit."""
+    print(tj.load_fit(folder))
+
+
+def run() -> None:
+    """The entry point."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a draft is cleared away, as on Ctrl-C
+    status: object = 0
+    try:
+        app(prog_name="tfp-joint")
+    except tj.JointModelError as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        status = BAD_INPUT
+    except SystemExit as ending:
+        status = ending.code
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Every file is closed by now. Unloading TensorFlow takes seconds, and would wait for interrupted chains.
+    os._exit(status if isinstance(status, int) else 1)

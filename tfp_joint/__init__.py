@@ -1,0 +1,43 @@
+"""Bayesian joint models of a longitudinal outcome and the times of the visits at which it is measured."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfp_joint.api import check, compile_model, fit
+    from tfp_joint.errors import DataError, JointModelError, SpecError, StorageError
+    from tfp_joint.results.fit import Fit, load_fit
+    from tfp_joint.spec import Spec, load_spec
+
+__all__ = [
+    "DataError",
+    "Fit",
+    "JointModelError",
+    "Spec",
+    "SpecError",
+    "StorageError",
+    "check",
+    "compile_model",
+    "fit",
+    "load_fit",
+    "load_spec",
+]
+
+# Each name is imported at its first use, so that a command loads only the libraries that it needs.
+_HOMES = {
+    "api": ("check", "compile_model", "fit"),
+    "errors": ("DataError", "JointModelError", "SpecError", "StorageError"),
+    "results.fit": ("Fit", "load_fit"),
+    "spec": ("Spec", "load_spec"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"tfp_joint.{module}"), name)
+    raise AttributeError(f"module 'tfp_joint' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

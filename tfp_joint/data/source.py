@@ -1,0 +1,96 @@
+"""The user's tables, as one set of columns over the rows of the visit table."""
+
+import numpy as np
+import pandas as pd
+
+from tfp_joint.data.cells import MISSING, Cells, Column
+from tfp_joint.data.reading import Sheet, from_frame, read_sheet
+from tfp_joint.errors import DataError, SpecError, TermError, suggest
+from tfp_joint.spec import Spec
+
+
+class Source:
+    """The visit table, with the table of subjects joined to it."""
+
+    def __init__(self, spec: Spec, frame: pd.DataFrame | None) -> None:
+        data = spec.data
+        if frame is not None:
+            self.visits = from_frame(frame)
+        elif data.path is not None:
+            self.visits = read_sheet(data.path, data.subject, data.encoding, data.sheet)
+        else:
+            raise SpecError(f"{spec.locate('data', 'path')}: there are no data. Set this key, or give --data.")
+        self._cells = [Cells(self.visits, data)]
+        self.subject_column, self.ids = self._ids(spec, self._cells[0])
+        self.subjects: Sheet | None = None
+        if data.subjects is not None:
+            self.subjects = read_sheet(data.subjects, data.subject, data.encoding, data.subjects_sheet)
+            self._cells.append(Cells(self.subjects, data))
+            self._listed = self._ids(spec, self._cells[1])[1]
+            # For each row of either table, the first row of the table of subjects with its id; or -1.
+            listed = pd.Series(self._listed.to_pandas(), dtype=object)
+            first = pd.Series(listed.index, listed)[~listed.duplicated().to_numpy() & listed.notna().to_numpy()]
+            self._first_listing = listed.map(first).fillna(-1).to_numpy(int)
+            by_level = first.reindex(list(self.ids.levels), fill_value=-1).to_numpy(int)
+            self.subject_row = np.append(by_level, -1)[np.nan_to_num(self.ids.values, nan=-1).astype(int)]
+            self.ids_without_visits = sorted(set(self._listed.levels) - set(self.ids.levels))
+
+    @staticmethod
+    def _ids(spec: Spec, cells: Cells) -> tuple[str, Column]:
+        name = cells.sheet.find(spec.data.subject)
+        if name is None:
+            raise SpecError(
+                f"{spec.locate('data', 'subject')}: {cells.sheet.name} has no column '{spec.data.subject}'. "
+                + suggest(spec.data.subject, cells.sheet.cells.columns)
+            )
+        return name, cells.ids(name)
+
+    def find(self, name: str) -> str | None:
+        """The column that `name` means, in either table."""
+        return next((found for cells in self._cells if (found := cells.sheet.find(name))), None)
+
+    def resolve(self, name: str) -> str:
+        """`find`, where there must be such a column."""
+        if found := self.find(name):
+            return found
+        headers = [header for cells in self._cells for header in cells.sheet.cells.columns]
+        sheets = " or ".join(cells.sheet.name for cells in self._cells)
+        raise TermError(f"there is no column '{name}' in {sheets}. {suggest(name, headers)}")
+
+    def column(self, name: str, used: np.ndarray, *, labels: bool = False) -> Column:
+        """A column for every row of the visit table. Only the cells at `used` have to make sense."""
+        if name == self.subject_column:
+            return self.ids
+        own = self.visits.find(name)
+        column = self._cells[0].column(own, used, labels=labels) if own else None
+        if self.subjects is None or not (listed := self.subjects.find(name)):
+            assert column is not None
+            return column
+        joined = self._join(self.subjects, listed, used, labels)
+        if column is not None:
+            ours, theirs = (pd.Series(x.take(used).to_pandas(), dtype=object) for x in (column, joined))
+            if (differ := (ours.ne(theirs) & theirs.notna()).to_numpy()).any():
+                raise DataError(
+                    f"Both tables have a column '{name}', and they disagree in {self.visits.rows(used[differ])}. "
+                    "Rename one of them."
+                )
+        return column or joined
+
+    def filled(self, name: str) -> np.ndarray:
+        """Whether each row of the visit table has anything in this column."""
+        if (own := self.visits.find(name)) is None:
+            return np.ones(len(self.visits.cells), bool)
+        cells = self.visits.cells[own]
+        return np.asarray(cells.notna() & ~cells.astype("str").str.strip().str.lower().isin(MISSING))
+
+    def _join(self, subjects: Sheet, name: str, used: np.ndarray, labels: bool) -> Column:
+        needed = np.flatnonzero(np.isin(self._first_listing, self.subject_row[used]) & (self._first_listing >= 0))
+        column = self._cells[1].column(name, needed, labels=labels)
+        here, first = column.values[needed], column.values[self._first_listing[needed]]
+        if (differ := (here != first) & ~(np.isnan(here) & np.isnan(first))).any():
+            row = needed[differ][0]
+            raise DataError(
+                f"Subject '{self._listed.levels[int(self._listed.values[row])]}' is listed more than once, with "
+                f"different '{name}', in {subjects.rows(np.array([self._first_listing[row], row]))}."
+            )
+        return column._replace(values=np.append(column.values, np.nan)[self.subject_row])

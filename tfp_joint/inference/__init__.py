@@ -1,0 +1,1 @@
+"""Sampling from a log density. Nothing here knows the model."""

@@ -1,0 +1,83 @@
+"""One compiled chunk of TFP's NUTS transitions, for one chain, in whitened coordinates."""
+
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from tfp_joint.backend import Tensor, tf, tfp
+from tfp_joint.inference.target import Signature, gradient_program
+
+CHUNK = 250  # the most transitions in one call
+
+
+class State(NamedTuple):
+    """Where a chain is, in whitened coordinates."""
+
+    position: Tensor
+    log_density: Tensor
+    gradient: Tensor
+
+
+class Transitions(NamedTuple):
+    """The state after each transition, and how it went. Each has the transitions on its first axis."""
+
+    position: Tensor
+    log_density: Tensor
+    gradient: Tensor
+    acceptance_rate: Tensor
+    n_steps: Tensor
+    diverging: Tensor
+    reached_max_treedepth: Tensor
+    energy: Tensor
+
+
+@lru_cache(maxsize=16)
+def chunk_program(signature: Signature, max_tree_depth: int) -> Any:
+    """(*state, centre, factor, step size, key, first, count, tensors) → [CHUNK, fields of `Transitions`].
+
+    Transition number i has the seed (key, i), so the draws do not depend on how they are cut into chunks.
+    """
+    value_and_gradient = gradient_program(signature)
+
+    def chunk(*arguments: Any) -> Tensor:
+        position, log_density, gradient, centre, factor, step_size, key, first, count, tensors = arguments
+
+        @tf.custom_gradient  # type: ignore[untyped-decorator]
+        def whitened(w: Tensor) -> tuple[Tensor, Any]:
+            value, slope = value_and_gradient(centre + tf.reduce_sum(factor * tf.stop_gradient(w), 1), tensors)
+            return value, lambda upstream: upstream * tf.reduce_sum(factor * slope[:, None], 0)
+
+        kernel = tfp.mcmc.NoUTurnSampler(whitened, step_size, max_tree_depth)
+
+        def transition(index: Tensor, state: State, record: Tensor) -> tuple[Tensor, State, Tensor]:
+            # These are all that a step reads of the last one. `bootstrap_results` would compile the density again.
+            last = SimpleNamespace(
+                target_log_prob=state.log_density, grads_target_log_prob=[state.gradient], step_size=step_size
+            )
+            moved, result = kernel.one_step(state.position, last, seed=tf.stack([key, first + index]))
+            state = State(moved, result.target_log_prob, result.grads_target_log_prob[0])
+            fields = Transitions(
+                *state,
+                acceptance_rate=tf.exp(result.log_accept_ratio),
+                n_steps=result.leapfrogs_taken,
+                diverging=result.has_divergence,
+                reached_max_treedepth=result.reach_max_depth,
+                energy=-result.energy,  # TFP's has the opposite sign to ArviZ's
+            )
+            row = tf.concat([tf.reshape(tf.cast(x, tf.float64), [-1]) for x in fields], 0)
+            return index + 1, state, record.write(index, row)
+
+        empty = tf.TensorArray(tf.float64, CHUNK, element_shape=[2 * signature.dimension + 6])
+        start = (0, State(position, log_density, gradient), empty)
+        return tf.while_loop(lambda index, *_: index < count, transition, start, maximum_iterations=CHUNK)[2].stack()
+
+    integer = tf.TensorSpec([], tf.int32)
+    return signature.trace(chunk, *map(signature.spec, (1, 0, 1, 1, 2, 0)), integer, integer, integer)
+
+
+def unpack(record: Any) -> Transitions:
+    """The fields of rows from `chunk_program`: [..., 2·dimension + 6]."""
+    size = (record.shape[-1] - 6) // 2
+    acceptance, steps, diverging, deepest, energy = (record[..., i] for i in range(-5, 0))
+    state = record[..., :size], record[..., size], record[..., size + 1 : -5]
+    return Transitions(*state, acceptance, steps.astype(int), diverging > 0, deepest > 0, energy)

@@ -1,0 +1,1 @@
+"""The model: `blueprint` describes it without TensorFlow, and `compiler` builds it with."""

@@ -1,0 +1,149 @@
+"""The TFP distribution of a cohort's outcomes and gaps. Importing this module loads TensorFlow."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+from tfp_joint.backend import Tensor, tf, tfp, value_and_gradients, with_gradient
+from tfp_joint.components import Hazard
+from tfp_joint.model import frailty, kalman
+from tfp_joint.model.blueprint import Structure
+from tfp_joint.model.layout import Block
+from tfp_joint.model.likelihood import Terms, subject_log_likelihood
+
+
+class Observations(tfp.distributions.Distribution):  # type: ignore[misc]
+    """Outcomes and gaps given the parameters, with every subject's latent effects integrated out.
+
+    An event is [blocks, 2, rows], packed as `Model.observed` is. The design is held as it was observed:
+    each outcome is at its row's time, each gap has its row's covariates, and a subject's last gap is
+    censored where the real one was.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        values: Mapping[str, Tensor],
+        vectors: frozenset[str],
+        blocks: Block,
+        rule: frailty.Rule,
+        name: str = "observations",
+    ) -> None:
+        """`values` are the variables by name, of which `vectors` have one axis after those of the batch."""
+        # In a closure, because tf.Module would wrap every tuple and dictionary that is an attribute.
+        self._parts = lambda: (structure, values, vectors, blocks, rule)
+        super().__init__(
+            dtype=tf.float64,
+            reparameterization_type=tfp.distributions.NOT_REPARAMETERIZED,
+            validate_args=False,
+            allow_nan_stats=True,
+            parameters={},
+            name=name,
+        )
+
+    def _event_shape(self) -> Any:
+        blocks, rows = self._parts()[3].measured.shape
+        return tf.TensorShape([blocks, 2, rows])
+
+    def _batch_shape(self) -> Any:
+        _, values, vectors, *_ = self._parts()
+        shapes = (x.shape[:-1] if name in vectors else x.shape for name, x in values.items())
+        return reduce(tf.broadcast_static_shape, shapes)
+
+    def _as_draws(self, batch: list[int]) -> dict[str, Tensor]:
+        """The variables, broadcast to `batch`, which is then made one axis."""
+        _, values, vectors, *_ = self._parts()
+        sizes = {name: [x.shape[-1]] if name in vectors else [] for name, x in values.items()}
+        return {
+            name: tf.reshape(tf.broadcast_to(x, batch + sizes[name]), [-1, *sizes[name]]) for name, x in values.items()
+        }
+
+    def _prepare(self, value: Tensor) -> tuple[list[int], dict[str, Tensor], Callable[..., Tensor]]:
+        """The batch shape, the draws, and the log likelihoods of a block's subjects given draws and its index."""
+        structure, _, _, blocks, rule = self._parts()
+        batch = tf.broadcast_static_shape(self.batch_shape, value.shape[:-3]).as_list()
+        event = self.event_shape.as_list()
+        observed = tf.reshape(tf.broadcast_to(value, batch + event) if len(value.shape) > 3 else value, [-1, *event])
+
+        def of_block(draws: dict[str, Tensor], index: Tensor) -> Tensor:
+            terms = Terms(structure, draws, Block(*(tf.gather(x, index) for x in blocks)))
+            return subject_log_likelihood(terms, tf.gather(observed, index, axis=1), rule)
+
+        return batch, self._as_draws(batch), of_block
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        batch, draws, of_block = self._prepare(value)
+        count = self.event_shape[0]
+        if count == 1:
+            return tf.reshape(tf.reduce_sum(of_block(draws, 0), 1), batch)
+
+        # Each block's gradient is taken while its arrays are in the cache, and nothing else is kept.
+        def forward(*inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+            def add_block(index: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+                total, gradients = value_and_gradients(
+                    lambda *xs: tf.reduce_sum(of_block(dict(zip(draws, xs, strict=True)), index), 1), inputs
+                )
+                return index + 1, [old + new for old, new in zip(sums, [total, *gradients], strict=True)]
+
+            zeros = [tf.zeros_like(x) for x in (draws["residual_sd"], *inputs)]
+            _, (total, *gradients) = tf.while_loop(lambda index, _: index < count, add_block, (0, zeros))
+            return total, lambda upstream: [
+                g * (upstream[:, None] if len(g.shape) > 1 else upstream) for g in gradients
+            ]
+
+        return tf.reshape(with_gradient(forward, list(draws.values())), batch)
+
+    def log_prob_by_subject(self, value: Tensor) -> Tensor:
+        """The terms that `log_prob` adds up: [..., blocks, subjects]."""
+        batch, draws, of_block = self._prepare(tf.convert_to_tensor(value, tf.float64))
+        return self._over_blocks(lambda index: of_block(draws, index), batch)
+
+    def _over_blocks(self, function: Callable[[Tensor], Tensor], batch: list[int]) -> Tensor:
+        """`function(index)`, which is [draws, ...], for each block: [*batch, blocks, ...]."""
+        stacked = tf.map_fn(function, tf.range(self.event_shape[0]), fn_output_signature=tf.float64)
+        stacked = tf.transpose(stacked, [1, 0, *range(2, len(stacked.shape))])
+        return tf.reshape(stacked, [*batch, *stacked.shape[1:]])
+
+    def _sample_n(self, n: Tensor, seed: Tensor = None) -> Tensor:
+        structure, _, _, blocks, _ = self._parts()
+        batch = [int(tf.get_static_value(n)), *self.batch_shape.as_list()]
+        draws = self._as_draws(batch)
+        seeds = tfp.random.split_seed(seed, tf.constant(self.event_shape[0]))
+
+        def of_block(index: Tensor) -> Tensor:
+            return _draw(Terms(structure, draws, Block(*(tf.gather(x, index) for x in blocks))), seeds[index])
+
+        return tf.stop_gradient(self._over_blocks(of_block, batch))
+
+
+def _draw(terms: Terms, seed: Tensor) -> Tensor:
+    """One block's outcomes and gaps: [draws, 2, rows]."""
+    structure, values, block = terms
+    seeds = iter(tfp.random.split_seed(seed, 5))
+    draws, rows = terms.zeros().shape
+
+    def normal(*shape: int) -> Tensor:
+        return tf.random.stateless_normal(shape, next(seeds), dtype=tf.float64)
+
+    outcome = terms.mean() + values["residual_sd"][:, None] * normal(draws, rows)
+    factor = terms.random_factor()
+    standard = tf.gather(normal(len(factor), draws, block.present.shape[0]), block.subject, axis=-1)
+    for column, row in zip(terms.random_columns(), factor, strict=True):
+        outcome += column * sum(x * standard[j] for j, x in enumerate(row))
+    if structure.process is not None:
+        dynamics = terms.dynamics()
+        steps, size, _, lanes = dynamics.transition.shape
+        outcome += terms.from_lanes(kalman.draw(dynamics, normal(steps + 1, size, 1, lanes)))
+
+    gap = ones = tf.ones_like(outcome)
+    if structure.hazard is not None:
+        hazard = structure.hazard.component
+        assert isinstance(hazard, Hazard)
+        u = tf.gather(values["frailty_sd"][:, None] * normal(draws, block.present.shape[0]), block.subject, axis=-1)
+        weights = terms.association_weights({name: x[:, None] for name, x in values.items()}, u)
+        outcome += sum(column * weight for column, weight in zip(terms.association_columns(), weights, strict=True))
+        uniform = tf.random.stateless_uniform([draws, rows], next(seeds), dtype=tf.float64)
+        target = -tf.math.log1p(-uniform) * tf.exp(-u)
+        gap = hazard.inverse_cumulative_hazard(terms.of(structure.hazard), target, terms.linear_predictor())
+        gap = tf.where(block.at_risk > 0, tf.minimum(tf.clip_by_value(gap, 1e-300, 1e300), block.censoring), ones)
+    return tf.stack([tf.where(block.measured > 0, outcome, ones), gap], 1)

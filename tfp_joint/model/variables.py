@@ -1,0 +1,143 @@
+"""The variables of the joint distribution, as plain data: their priors and the sampler's coordinates.
+
+A variable's value is on the centred scale. Its prior may be for another one: a default prior for a quantity
+that does not depend on units, or the user's for the parameter as reported. Both are affine in the value,
+given the variables before it, so the whole map is triangular.
+
+NumPy arrays in these tuples become arguments of the compiled program. Everything else is its structure.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfp_joint.components import Parameter, Prior
+
+Links = Mapping[str, np.ndarray]
+
+
+class Rescaling(NamedTuple):
+    """value → (value + Σ shift·other)·exp(Σ stretch·other), over other variables by name."""
+
+    shift: Links = {}
+    stretch: Links = {}
+
+    def terms(self, values: Mapping[str, Any], total: Any) -> tuple[Any, Any]:
+        """The two sums, where `total` adds up the last axis of an array or a tensor."""
+        return tuple(  # type: ignore[return-value]
+            sum(total(values[name] * x, -1) if len(x.shape) else values[name] * x for name, x in links.items())
+            for links in self
+        )
+
+
+class Piece(NamedTuple):
+    """Consecutive entries of a variable, with independent priors of one family.
+
+    The sampler's coordinate z becomes `low + unit·link(z + origin)`.
+    """
+
+    distribution: str
+    arguments: dict[str, np.ndarray]
+    link: str  # identity, exp, softplus or sigmoid
+    low: np.ndarray
+    unit: np.ndarray
+    origin: np.ndarray
+    bounds: tuple[float, float] | None  # where the parameter cannot go, if the distribution can
+
+
+class Variable(NamedTuple):
+    """One scalar or vector of the joint distribution."""
+
+    name: str
+    scalar: bool
+    pieces: tuple[Piece, ...]
+    to_prior: Rescaling = Rescaling()
+    to_sampler: Rescaling = Rescaling()
+    # For a vector: a matrix M, its inverse and log|M|. The pieces are about value·M.
+    mixing: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        return sum(piece.low.shape[0] for piece in self.pieces)
+
+
+SUPPORTS = {"real": (-math.inf, math.inf), "positive": (0, math.inf), "sd": (0, math.inf), "correlation": (-1, 1)}
+
+
+def bounds_of(prior: Prior, support: str) -> tuple[float, float]:
+    """Where both the prior and the parameter can be."""
+    return max(prior.support[0], SUPPORTS[support][0]), min(prior.support[1], SUPPORTS[support][1])
+
+
+def make_piece(prior: Prior, support: str, start: float, unit: float, size: int = 1) -> Piece:
+    """`size` entries with the same prior, whose coordinates are zero near `start`."""
+    low, high = bounds = bounds_of(prior, support)
+    if high < math.inf:
+        share = min(max((start - low) / (high - low), 1e-3 if low < start else 0.1), 0.9)
+        link, unit, origin = "sigmoid", high - low, math.log(share / (1 - share))
+    elif low == -math.inf:
+        link, low, origin = "identity", start, 0
+    elif support == "positive":
+        link, unit, origin = "exp", start, 0
+    else:
+        # Linear far from the bound. On the log scale, an SD that may be near zero has a long left tail.
+        above = max((start - low) / unit, 0.5)
+        link, origin = "softplus", above + math.log(-math.expm1(-above))
+    arguments = {key: np.full(size, value, float) for key, value in prior.arguments.items()}
+    numbers = (np.full(size, x, float) for x in (low, unit, origin))
+    return Piece(prior.distribution, arguments, link, *numbers, None if bounds == prior.support else bounds)  # type: ignore[call-arg,arg-type]
+
+
+def scalar_variable(
+    name: str, parameter: Parameter, anchor: Rescaling, reporting: Rescaling, given: Prior | None
+) -> Variable:
+    """A scalar with its default prior, which is for `anchor`, or the one `given`, which is for `reporting`."""
+    piece = make_piece(given or parameter.prior, parameter.support, parameter.start, parameter.unit)
+    to_prior = anchor if given is None else reporting
+    # The default's scale has the better geometry, but bounds can only be kept on the scale they are set on.
+    return Variable(name, True, (piece,), to_prior, anchor if piece.link == "identity" else to_prior)
+
+
+def coefficient_variable(
+    name: str, centred: np.ndarray, unit: float, scale: float, given: Sequence[Prior | None]
+) -> tuple[Variable, np.ndarray]:
+    """Regression coefficients, and the SD of each under the default prior.
+
+    The default is N(0, (scale·unit)²·S⁻¹), with S the covariance of the `centred` columns. It says how much
+    the covariates may move the linear predictor, and so is the same however they are scaled, shifted or
+    combined. Coefficients that are `given` a prior have that, and the rest keep their joint marginal.
+    """
+    spread = centred.std(0)
+    inverse_root = np.linalg.inv(np.linalg.qr(centred / spread, mode="r") / math.sqrt(len(centred)))
+    factor = inverse_root / spread[:, None] * unit  # S⁻¹·unit² = factor·factor'
+    default = [i for i, prior in enumerate(given) if prior is None]
+    inverse = np.zeros((len(given), len(given)))
+    pieces = []
+    if default:
+        root = np.linalg.qr(factor[default].T, mode="r")
+        inverse[: len(default), default] = root * np.sign(np.diag(root))[:, None]
+        pieces.append(make_piece(Prior.of("Normal", loc=0, scale=scale), "real", 0, 1, len(default)))
+    for row, (i, prior) in enumerate(((i, x) for i, x in enumerate(given) if x is not None), len(default)):
+        inverse[row, i] = 1
+        pieces.append(make_piece(prior, "real", 0, unit / spread[i]))
+    mixing = np.linalg.inv(inverse), inverse, np.asarray(-np.linalg.slogdet(inverse)[1])
+    return Variable(name, False, tuple(pieces), mixing=mixing), scale * np.linalg.norm(factor, axis=1)
+
+
+def correlation_factor(partials: Sequence[Any], size: int) -> list[list[Any]]:
+    """The rows of a correlation matrix's Cholesky factor, from its partial correlations.
+
+    These are in the order (0, 1), (0, 2), …, (1, 2), …; that of (j, i) is given the effects before j.
+    """
+    by_pair = dict(zip(zip(*np.triu_indices(size, 1), strict=True), partials, strict=True))
+    rows = []
+    for i in range(size):
+        row, left = [], 1.0
+        for j in range(i):
+            row.append(by_pair[j, i] * left)
+            left = left * (1 - by_pair[j, i] ** 2) ** 0.5
+        rows.append([*row, left])
+    return rows

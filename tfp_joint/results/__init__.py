@@ -1,0 +1,1 @@
+"""Fits, their diagnostics and their files. Nothing here needs TensorFlow."""

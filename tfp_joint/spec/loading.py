@@ -1,0 +1,147 @@
+"""Specs from and to YAML, with every problem reported at once."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from tfp_joint import limits
+from tfp_joint.components.registry import look_up
+from tfp_joint.errors import SpecError, raise_all, suggest
+from tfp_joint.spec.schema import Key, KeyedError, Origin, Section, Spec
+from tfp_joint.spec.yaml_text import Document, parse_yaml
+
+_PATHS = ("path", "subjects")
+
+
+def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] | Mapping[str, Any] = ()) -> Spec:
+    """Read a YAML spec.
+
+    Args:
+        path: The file. Paths inside it are relative to its folder.
+        overrides: Keys to change, as `["sampler.seed=2"]` or `{"sampler.seed": 2}`. Paths given here are
+            relative to the working directory.
+    """
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            text = file.read(limits.SPEC_BYTES + 1)
+    except OSError as error:
+        raise SpecError(f"{path}: cannot read the spec: {error.strerror}.") from None
+    if len(text) > limits.SPEC_BYTES:
+        raise SpecError(f"{path}: past the limit of {limits.SPEC_BYTES:,} bytes for a spec. Is it the data file?")
+    return parse_spec(text, str(path), path.parent, overrides)
+
+
+def parse_spec(text: str | bytes, name: str, folder: Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Spec:
+    """A spec from YAML text, which messages call `name`, with paths relative to `folder`."""
+    document = parse_yaml(text, name)
+    if not isinstance(document.value, dict):
+        raise SpecError(f"{name}: a spec is a YAML mapping, with the keys `data` and `longitudinal` at least.")
+    if document.value.get("visits", {}) is None:  # a bare `visits:` asks for the submodel, with its defaults
+        document.value["visits"] = {}
+    changes = overrides.items() if isinstance(overrides, Mapping) else map(_split_override, overrides)
+    for dotted, value in changes:
+        _override(document, dotted, value)
+    if isinstance(data := document.value.get("data"), dict):
+        for key in _PATHS:
+            if isinstance(data.get(key), str | Path):
+                overridden = document.lines.get(("data", key), 0) is None
+                data[key] = ((Path() if overridden else folder) / os.path.expanduser(data[key])).absolute()  # noqa: PTH111
+
+    origin = Origin(name, document.lines)
+    try:
+        spec = Spec.model_validate(document.value)
+    except ValidationError as error:
+        document.problems += _explain(error, document.value, origin)
+    raise_all(SpecError, document.problems)
+    spec._origin = origin
+    return spec
+
+
+def dump_spec(spec: Spec) -> str:
+    """YAML that gives the same spec from any folder, with every default written out."""
+    paths = {key: path.resolve() for key in _PATHS if (path := getattr(spec.data, key))}
+    content = spec.with_data(**paths).model_dump(mode="json", exclude_none=True)
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+
+
+def _split_override(override: str) -> tuple[str, Any]:
+    parts = re.fullmatch(r"((?:[^=\[]|\[.*?\]+)+)=(.*)", override[: limits.SPEC_BYTES], re.DOTALL)
+    if not parts:
+        raise SpecError(f"--set {override}: write KEY=VALUE, such as sampler.seed=2.")
+    document = parse_yaml(parts[2], f"--set {parts[1]}")
+    raise_all(SpecError, document.problems)
+    return parts[1].strip(), document.value
+
+
+def _override(document: Document, dotted: str, value: Any) -> None:
+    key = tuple(re.findall(r"[^.\[]+(?:\[.*\])?", dotted))
+    if not key:
+        raise SpecError(f"--set '{dotted}': name a key, such as sampler.seed.")
+    target = document.value
+    for part in key[:-1]:
+        # Copied, because an alias may share it. A component that is only a name takes options beside it.
+        inner = target.get(part)
+        target[part] = dict(inner) if isinstance(inner, dict) else {"type": inner} if isinstance(inner, str) else {}
+        target = target[part]
+    if value is None:
+        target.pop(key[-1], None)
+    else:
+        target[key[-1]] = value
+    document.lines = {k: line for k, line in document.lines.items() if k[: len(key)] != key} | {key: None}
+
+
+def _explain(error: ValidationError, content: Any, origin: Origin) -> list[str]:
+    """Pydantic's errors as sentences that start with the file, line and key."""
+    problems, offered = [], set()
+    for detail in sorted(error.errors(), key=lambda detail: detail["type"] == "missing"):
+        key, kind, given = detail["loc"], detail["type"], detail["input"]
+        cause = detail.get("ctx", {}).get("error")
+        if isinstance(cause, KeyedError):
+            key = cause.key
+        if kind == "extra_forbidden":
+            advice = suggest(key[-1], _valid_keys(key[:-1], content))
+            offered.add((key[:-1], advice))
+            message = f"unknown key. {advice}"
+        elif kind == "missing":
+            if (key[:-1], suggest(key[-1], [str(key[-1])])) in offered:
+                continue
+            message = "this key is required."
+        elif kind == "literal_error":
+            message = f"'{given}' is not an option. " + suggest(
+                given, re.findall(r"'(.*?)'", detail["ctx"]["expected"])
+            )
+        elif kind in ("model_type", "dict_type"):
+            message = "should be a mapping of keys to values."
+        elif given is None:
+            message = "has no value."
+        elif cause:
+            message = str(cause)
+        else:
+            found = f", not '{given[:60]}'" if isinstance(given, str) else ""
+            message = (
+                detail["msg"].replace("Input should", "should").replace("tuple", "list").split(",")[0] + f"{found}."
+            )
+        problems.append(f"{origin.locate(key)}: {message}")
+    return problems
+
+
+def _valid_keys(key: Key, content: Any) -> list[str]:
+    """The keys that the mapping at `key` may have."""
+    model: type[BaseModel] = Spec
+    for depth, part in enumerate(key):
+        content = content if isinstance(part, int) and not isinstance(content, list) else content[part]
+        if isinstance(part, int):
+            continue
+        annotation = model.model_fields[part].annotation
+        sections = [x for x in (annotation, *get_args(annotation)) if isinstance(x, type) and issubclass(x, Section)]
+        if not sections:
+            chosen = content[key[depth + 1]] if isinstance(content, list) else content
+            return ["type", *look_up(part, chosen["type"]).model_fields]
+        model = sections[0]
+    return list(model.model_fields)

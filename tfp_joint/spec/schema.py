@@ -1,0 +1,246 @@
+"""The spec: what can be declared, with its defaults."""
+
+import datetime
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    StringConstraints,
+    model_validator,
+)
+
+from tfp_joint import limits
+from tfp_joint.components import Association, Component, Hazard, Prior, Process
+from tfp_joint.components.registry import look_up
+
+Key = tuple[str | int, ...]
+
+
+def _as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | dict | Component) else value
+
+
+def _as_terms(value: Any) -> Any:
+    """YAML reads the interaction `a: b`, written with a space, as a mapping."""
+    value = _as_list(value)
+    if isinstance(value, list) and any(isinstance(term, dict) for term in value):
+        raise ValueError('write an interaction with no space after the colon, and in quotes: "age:sex".')
+    return value
+
+
+def _component(kind: str) -> BeforeValidator:
+    """Accept a registered name, or a mapping with `type` and that component's options."""
+
+    def build(given: Any) -> Any:
+        if isinstance(given, Component):
+            return given
+        options = dict(given) if isinstance(given, dict) else {"type": given}
+        if "type" not in options:
+            raise ValueError(f"give the {kind} as a name, or as a mapping with `type` and its options.")
+        return look_up(kind, options.pop("type")).model_validate(options)
+
+    return BeforeValidator(build)
+
+
+def _write_component(component: Component) -> Any:
+    options = component.model_dump(mode="json")
+    return {"type": component.name, **options} if options else component.name
+
+
+def _none_for_none(value: Any) -> Any:
+    return None if value == "none" else value
+
+
+Text = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.TERM_CHARACTERS),
+    BeforeValidator(_as_text),
+]
+Terms = Annotated[tuple[Text, ...], BeforeValidator(_as_terms), Field(max_length=limits.DESIGN_COLUMNS)]
+HazardChoice = Annotated[Hazard, _component("hazard"), PlainSerializer(_write_component)]
+ProcessChoice = Annotated[Process, _component("process"), PlainSerializer(_write_component)]
+AssociationChoice = Annotated[Association, _component("association"), PlainSerializer(_write_component)]
+
+
+class Section(BaseModel):
+    """A mapping in the spec. Unknown keys are errors."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_default=True,
+    )
+
+
+class Data(Section):
+    """Where the visits are, and which columns say who and when."""
+
+    path: Path | None = None
+    """The visit table, one row a measurement. Relative to the spec."""
+    subject: Text
+    """The column of subject ids."""
+    time: Text
+    """The column of visit times: numbers or dates."""
+    follow_up_end: Text | None = None
+    """When follow-up ends: a column, a term, one number or date, or `last_visit`. Needed with `visits`."""
+    subjects: Path | None = None
+    """A second table with one row a subject, joined on `subject`."""
+    time_unit: Literal["years", "months", "weeks", "days", "hours"] = "years"
+    """What dates become."""
+    time_origin: Text | None = None
+    """Where dates count from: a column or one date. The default is the subject's first visit."""
+    where: Text | None = None
+    """Which rows to use, such as `age >= 6`."""
+    excluded_visits: Literal["measured", "all", "none"] = "measured"
+    """Which of the rows that `where` leaves out were still visits, and so end the gap before them."""
+    missing: Literal["error", "carry_forward", "drop_subject"] = "error"
+    """What to do about empty covariates."""
+    min_gap: float = Field(default=0, ge=0)
+    """Rows closer than this are one visit, such as a hospital stay."""
+    reference: dict[Text, Text] = {}
+    """The reference level of categorical columns. The default is the first in sorted order."""
+    date_format: Text | None = None
+    """How dates are written, such as `%d/%m/%Y`. Needed only where they can be read in two ways."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where numbers can be read in two ways."""
+    encoding: Text | None = None
+    """The encoding of text files, if it is not UTF-8, UTF-16 or Western European Windows."""
+    sheet: Text | None = None
+    """The worksheet of `path`. Needed only where several could be the visit table."""
+    subjects_sheet: Text | None = None
+    """The worksheet of `subjects`."""
+
+
+class RandomEffects(Section):
+    """What varies from subject to subject in the outcome."""
+
+    intercept: bool = True
+    """Whether each subject has its own level."""
+    slopes: Terms = ()
+    """Terms whose coefficients vary by subject, correlated with the intercept."""
+    process: Annotated[ProcessChoice | None, BeforeValidator(_none_for_none)] = None
+    """A Gaussian process over time."""
+
+
+class Longitudinal(Section):
+    """The model of the outcome."""
+
+    outcome: Text
+    """A column or a term, such as `log(bilirubin)`."""
+    covariates: Terms = ()
+    """Columns or terms. The intercept is implied."""
+    random_effects: RandomEffects = RandomEffects()
+    residual: Literal["normal"] = "normal"
+    """The distribution of measurement error."""
+
+
+class Visits(Section):
+    """The model of the gaps between visits."""
+
+    covariates: Terms = ()
+    """Columns or terms. A gap takes those of the visit that opens it."""
+    hazard: HazardChoice = "weibull"  # type: ignore[assignment]
+    """The baseline distribution of a gap."""
+
+
+class Sampler(Section):
+    """How NUTS runs. Where `draws`, `target_accept` or `quadrature` is left out, the fit finds a value."""
+
+    chains: int = Field(default=4, ge=1, le=limits.CHAINS)
+    """The number of chains."""
+    warmup: int = Field(default=250, ge=0, le=limits.DRAWS)
+    """Transitions of each chain that tune the sampler and are not kept."""
+    draws: int | None = Field(default=None, ge=4, le=limits.DRAWS)
+    """Draws kept from each chain. By default sampling goes on, up to a cap, until the diagnostics pass."""
+    seed: int = Field(default=1, ge=0, lt=2**63)
+    """The same seed gives the same draws."""
+    target_accept: float | None = Field(default=None, ge=0.5, le=0.999)
+    """The mean acceptance probability to tune for. By default 0.9, raised if there are divergences."""
+    max_tree_depth: int = Field(default=10, ge=1, le=12)
+    """A transition takes at most 2 to this power steps."""
+    quadrature: Literal["fast", "thorough"] | None = None
+    """The rule for the frailty integral. By default `fast`, unless its check fails."""
+
+
+@dataclass
+class Origin:
+    """Where a spec was read from, for messages. Specs that differ only in this are equal."""
+
+    file: str = field(default="", compare=False)
+    lines: dict[Key, int | None] = field(default_factory=dict, compare=False)  # None: set by an override
+
+    def locate(self, key: Key) -> str:
+        """`model.yaml, line 7, longitudinal.covariates`."""
+        known = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
+        line = "" if known is None else "--set" if self.lines[known] is None else f"line {self.lines[known]}"
+        path = ".".join(part for part in key if isinstance(part, str))
+        return ", ".join(part for part in (self.file, line, path) if part)
+
+
+class Spec(Section):
+    """A joint model of an outcome and the times at which it is measured."""
+
+    data: Data
+    longitudinal: Longitudinal
+    visits: Visits | None = None
+    """Leave out for an outcome-only model."""
+    association: Annotated[
+        tuple[AssociationChoice, ...],
+        BeforeValidator(lambda given: _as_list(_none_for_none(given))),
+        PlainSerializer(lambda parts: [_write_component(part) for part in parts] or "none"),
+    ] = Field(default=(), max_length=1)
+    """How the visit process enters the outcome: `hazard_ratio` by default when there are `visits`, or `none`."""
+    priors: Annotated[dict[Text, Prior], BeforeValidator(lambda given: {} if given is None else given)] = {}
+    """By parameter name, with TFP's names for distributions and their arguments."""
+    sampler: Annotated[Sampler, BeforeValidator(lambda given: {} if given is None else given)] = Sampler()
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_association(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("visits") is not None and given.get("association") is None:
+            return {**given, "association": "hazard_ratio"}
+        return given
+
+    @model_validator(mode="after")
+    def _check_submodels(self) -> Self:
+        if self.visits is None and self.association:
+            raise KeyedError(("association",), "an association needs a `visits` submodel. Add one, or remove this.")
+        if self.visits is not None and self.data.follow_up_end is None:
+            raise KeyedError(
+                ("data", "follow_up_end"),
+                "a visit model must know when follow-up ends, or it is biased. Give a column, a term, one "
+                "number or date, or `last_visit` if follow-up really ends there.",
+            )
+        return self
+
+    def locate(self, *key: str | int) -> str:
+        """The file, line and name of a key, to start a message with."""
+        return self._origin.locate(key)
+
+    def with_data(self, **changes: Any) -> Self:
+        """A copy with other `data` settings."""
+        return self.model_copy(update={"data": Data(**{**dict(self.data), **changes})})
+
+
+class KeyedError(ValueError):
+    """A fault between keys, and the key at which to report it."""
+
+    def __init__(self, key: Key, message: str) -> None:
+        super().__init__(message)
+        self.key = key
