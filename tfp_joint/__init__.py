@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from tfp_joint.api import check, compile_model, fit
     from tfp_joint.errors import DataError, JointModelError, SpecError, StorageError
     from tfp_joint.results.fit import Fit, load_fit
-    from tfp_joint.spec import Spec, load_spec
+    from tfp_joint.spec import Spec, load_spec, spec_schema
+    from tfp_joint.starter import copy_examples, write_starter_spec
 
 __all__ = [
     "DataError",
@@ -18,9 +19,12 @@ __all__ = [
     "StorageError",
     "check",
     "compile_model",
+    "copy_examples",
     "fit",
     "load_fit",
     "load_spec",
+    "spec_schema",
+    "write_starter_spec",
 ]
 
 # Each name is imported at its first use, so that a command loads only the libraries that it needs.
@@ -28,7 +32,8 @@ _HOMES = {
     "api": ("check", "compile_model", "fit"),
     "errors": ("DataError", "JointModelError", "SpecError", "StorageError"),
     "results.fit": ("Fit", "load_fit"),
-    "spec": ("Spec", "load_spec"),
+    "spec": ("Spec", "load_spec", "spec_schema"),
+    "starter": ("copy_examples", "write_starter_spec"),
 }
 
 

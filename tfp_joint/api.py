@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import pandas as pd
 
 from tfp_joint.data import prepare_cohort
 from tfp_joint.errors import JointModelError
+from tfp_joint.linalg import single_threaded
 from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.model.description import describe
 from tfp_joint.spec import Spec, load_spec
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
     from tfp_joint.model.compiler import Model
     from tfp_joint.results.fit import Fit
 
-SpecLike = Spec | str | os.PathLike[str]
-DataLike = pd.DataFrame | str | os.PathLike[str] | None
+SpecLike: TypeAlias = Spec | str | os.PathLike[str]
+DataLike: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 
 def _blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:
@@ -26,7 +27,8 @@ def _blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:
         spec, frame = spec.with_data(path=Path(frame).absolute()), None
     elif frame is not None:
         spec = spec.with_data(path=None)  # so that the saved spec cannot be refitted to other data unawares
-    return Blueprint(spec, prepare_cohort(spec, frame))
+    with single_threaded():
+        return Blueprint(spec, prepare_cohort(spec, frame))
 
 
 def check(spec: SpecLike, frame: DataLike = None) -> str:
@@ -63,4 +65,5 @@ def fit(
         from tfp_joint.model.compiler import Model
         from tfp_joint.sampling import sample_posterior
 
-        return sample_posterior(Model(blueprint), device, shown)
+        with single_threaded():
+            return sample_posterior(Model(blueprint), device, shown)

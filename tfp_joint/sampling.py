@@ -74,7 +74,7 @@ def _run_rule(model: Model, settings: Sampler, device: str, pool: Executor, prog
         value_program(finer.signature)
         jobs.append(pool.submit(finer.value, np.zeros(model.dimension)))
     importlib.import_module("arviz_stats.base")
-    for job in (mode, *jobs):
+    for job in jobs:
         job.result()
 
     accepts = [settings.target_accept] if settings.target_accept else TARGET_ACCEPT
@@ -128,6 +128,7 @@ def _run_chains(
         diagnostics = Diagnostics(table, count * total, diverged, deep, None)
         if diverged or not (diagnostics.unmixed or diagnostics.imprecise):  # more draws never cure a divergence
             break
+    assert transitions is not None
     return _Run(
         settings.model_copy(update={"draws": total}), positions, values, transitions, chains.step_size, diagnostics
     )
@@ -140,8 +141,8 @@ def _as_fit(model: Model, run: _Run) -> Fit:
     stats["tree_depth"] = np.ceil(np.log2(transitions.n_steps + 1)).astype(int)
     stats["step_size"] = np.full(transitions.n_steps.shape, run.step_size)
     vague = [
-        f"The data say little about {name}: its posterior is nearly as wide as its prior, so read it as unknown, not as "
-        "zero. This happens when the frailty SD is near zero and the visit covariates explain little."
+        f"The data say little about {name}: its posterior is nearly as wide as its prior, so read it as unknown, "
+        "not as zero. This happens when the frailty SD is near zero and the visit covariates explain little."
         for name, spread in blueprint.prior_spread.items()
         if run.values[name].std() > 0.4 * spread
     ]

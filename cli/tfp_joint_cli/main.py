@@ -1,5 +1,6 @@
 """The commands: parse, call the public API, print."""
 
+import json
 import os
 import signal
 import sys
@@ -88,6 +89,28 @@ def check(spec: SpecFile, data: DataFile = None, overrides: Overrides = None) ->
 def summary(folder: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit.")]) -> None:
     """Print the estimates and diagnostics of a saved fit."""
     print(tj.load_fit(folder))
+
+
+@app.command()
+def init(
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A visit table.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="By default model.yaml; or, for the examples, the folder specs.")
+    ] = None,
+) -> None:
+    """Write a commented starter spec for DATA or, without it, copy the shipped examples. Nothing is overwritten."""
+    if data is None:
+        folder = tj.copy_examples(out or "specs")
+        print(printable(f"Copied the examples to {folder}. Try: tfp-joint fit {folder / 'paper' / 'GP_JM.yaml'}"))
+    else:
+        spec = tj.write_starter_spec(data, out or "model.yaml")
+        print(printable(f"Wrote {spec}. Correct its guesses, then run: tfp-joint check {spec}"))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for completion in editors."""
+    print(json.dumps(tj.spec_schema(), indent=2))
 
 
 def run() -> None:

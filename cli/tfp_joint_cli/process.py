@@ -8,9 +8,8 @@ _XLA_FLAGS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshol
 
 
 def tune_for_tensorflow() -> None:
-    """Make TensorFlow quiet and quick to load, and leave the cores to the chains. The draws do not change."""
+    """Make TensorFlow quiet and quick to load. The draws do not change."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
     gc.set_threshold(500_000)  # importing and tracing make millions of objects, and free few

@@ -20,7 +20,7 @@ Values = Mapping[str, Tensor]
 class Component(BaseModel):
     """A named part of the model, with options and parameters."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     kind: ClassVar[str]
     name: ClassVar[str]  # set by `register`

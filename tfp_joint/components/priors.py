@@ -43,6 +43,18 @@ class Prior(BaseModel):
         """`Prior.of("Normal", loc=0, scale=5)`."""
         return cls.model_validate({"distribution": distribution, **arguments})
 
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: Any) -> dict[str, Any]:
+        forms = [
+            {
+                "properties": {"distribution": {"const": name}, **{key: {"type": "number"} for key in keys}},
+                "required": ["distribution"],
+                "additionalProperties": False,
+            }
+            for name, (keys, *_) in DISTRIBUTIONS.items()
+        ]
+        return {"type": "object", "anyOf": forms}
+
     @model_validator(mode="before")
     @classmethod
     def _check_names(cls, given: Any) -> Any:

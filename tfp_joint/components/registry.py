@@ -25,6 +25,11 @@ def register(name: str) -> Callable[[type[C]], type[C]]:
     return add
 
 
+def registered(kind: str) -> dict[str, type[Component]]:
+    """The components of one kind, by name."""
+    return dict(_REGISTERED[kind])
+
+
 def look_up(kind: str, name: object) -> type[Component]:
     """The component of this kind and name."""
     known = _REGISTERED[kind]

@@ -39,9 +39,10 @@ def _last_gaps(rows: Rows, gap: np.ndarray, completed: np.ndarray) -> Iterator[s
     if longer.sum() >= 10 and longer.mean() > max(0.25, 2 * chance.mean()):
         yield (
             f"The last gap, up to the end of follow-up, is longer than every completed one for {longer.mean():.0%} of "
-            f"subjects with four visits or more (median {np.median(last):.3g}, against {np.median(gap[completed]):.3g} for "
-            f"completed gaps). If visits stopped being recorded before '{rows.plan.expressions[END].label}', the "
-            "visit model is biased: set `data.follow_up_end` to when recording stopped."
+            f"subjects with four visits or more (median {np.median(last):.3g}, against "
+            f"{np.median(gap[completed]):.3g} for completed gaps). If visits stopped being recorded before "
+            f"'{rows.plan.expressions[END].label}', the visit model is biased: set `data.follow_up_end` to "
+            "when recording stopped."
         )
 
 

@@ -1,15 +1,14 @@
 """What the cells of a column mean: numbers, dates or labels. Nothing ambiguous is guessed."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
+from tfp_joint.data.column import Column, as_text, days_of, spread
+from tfp_joint.data.dates import COMPACT_DATE, DATE, read_dates
 from tfp_joint.data.reading import Sheet, fold, tidy
 from tfp_joint.errors import DataError, listing
 from tfp_joint.spec import Data
@@ -19,39 +18,6 @@ MISSING = ("", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null")
 
 _SAMPLE = 2_000  # rows of each column that show how the sheet writes numbers and dates
 _GROUPED = r"[-+]?[1-9]\d{0,2}(?:MARK\d{3})+"
-_DATE = (
-    r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-/. ]*[a-z]{3,9}[-/., ]*\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{2,4})"
-    r"(?:[ t,:]+\d{1,2}:\d\d.*)?"
-)
-
-
-class Column(NamedTuple):
-    """Floats, with NaN for an empty cell: numbers, days since 1970, or positions in `levels`."""
-
-    values: np.ndarray
-    kind: Literal["number", "date", "label"] = "number"
-    levels: tuple[str, ...] = ()
-
-    def take(self, rows: np.ndarray) -> "Column":
-        """The same column at other rows."""
-        return self._replace(values=self.values[rows])
-
-    def to_pandas(self) -> object:
-        """The values as pandas would hold them."""
-        if self.kind == "label":
-            return pd.Categorical.from_codes(np.nan_to_num(self.values, nan=-1).astype(int), self.levels)
-        return pd.to_datetime(np.round(self.values * 86_400), unit="s") if self.kind == "date" else self.values
-
-
-def as_text(value: object) -> str:
-    """A cell as a label. A spreadsheet's 7.0 is 7."""
-    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else tidy(value)
-
-
-def days_of(dates: object) -> np.ndarray:
-    """Days since 1970, by the clock on the wall."""
-    index = pd.DatetimeIndex(dates).tz_localize(None).as_unit("us")
-    return np.asarray((index - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(days=1), float)
 
 
 @dataclass
@@ -72,7 +38,7 @@ class Cells:
                 f"{self.sheet.name} has ids that differ only in letter case: {listing(sorted(alike, key=fold), 4)}. "
                 "Spell each subject's id in one way, and give different subjects different ids."
             )
-        return Column(_spread(np.where(merged < 0, np.nan, merged), codes), "label", tuple(levels))
+        return Column(spread(np.where(merged < 0, np.nan, merged), codes), "label", tuple(levels))
 
     def column(self, name: str, used: np.ndarray, *, labels: bool = False) -> Column:
         """A column over all rows, of the kind that the cells at `used` show. Other cells may be anything."""
@@ -87,26 +53,29 @@ class Cells:
         categorical = isinstance(cells.dtype, pd.CategoricalDtype)
         order = list(_texts(cells.cat.categories)) if categorical else None
 
+        def cite(faulty: np.ndarray) -> str:
+            rows = used[spread(faulty, codes[used]) == 1]
+            return f"{listing(map(repr, text[faulty]), 3)}, in {self.sheet.rows(rows)}"
+
         if not labels:
-            numbers = self._numbers(name, text, present) if not self._dates_are_digits(lower) else text.map({})
-            is_number = ~np.isnan(np.asarray(numbers, float))
-            if is_number[present].all():
-                if not categorical or present.sum() <= 2:
-                    return Column(_spread(np.asarray(numbers, float), codes))
-            else:
-                is_date = lower.str.fullmatch(_DATE).to_numpy(bool) | self._dates_are_digits(lower)
+            compact = self.settings.date_format == "%Y%m%d" and lower[present].str.fullmatch(COMPACT_DATE).all()
+            numbers = np.full(len(text), np.nan) if compact else self._numbers(name, text, present)
+            is_number = ~np.isnan(numbers)
+            if not is_number[present].all():
+                is_date = lower.str.fullmatch(COMPACT_DATE if compact else DATE).to_numpy(bool)
                 if is_date[present].all():
-                    return Column(_spread(self._dates(name, text.where(is_date), present, codes), codes), "date")
+                    days = read_dates(name, text.where(is_date), present, self.settings.date_format, self._sample, cite)
+                    return Column(spread(days, codes), "date")
                 readable, what = max((is_number, "numbers"), (is_date, "dates"), key=lambda x: counts[x[0]].sum())
                 if readable[present].any():
-                    stray = present & ~readable
                     raise DataError(
-                        f"The column '{name}' holds {what}, but also {listing(map(repr, text[stray]), 3)}, in "
-                        f"{self.sheet.rows(used[stray[codes[used]] & (codes[used] >= 0)])}. Correct or empty "
+                        f"The column '{name}' holds {what}, but also {cite(present & ~readable)}. Correct or empty "
                         f"those cells; or, if the column is a category, write C({name})."
                     )
-        positions, levels = _levels(text, counts, order)
-        return Column(_spread(positions, codes), "label", levels)
+            elif not categorical or present.sum() <= 2:  # as a category, two numbers would give the same model
+                return Column(spread(numbers, codes))
+        positions, levels = _levels(text.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True), counts, order)
+        return Column(spread(positions, codes), "label", levels)
 
     def _typed(self, cells: pd.Series) -> Column | None:
         if pd.api.types.is_datetime64_any_dtype(cells):
@@ -117,11 +86,6 @@ class Cells:
             return Column(cells.to_numpy(float, na_value=np.nan))
         return None
 
-    def _dates_are_digits(self, text: pd.Series) -> bool:
-        if self.settings.date_format != "%Y%m%d":
-            return False
-        return bool(text[~text.isin(MISSING)].str.fullmatch(r"(?:1[89]|20)\d\d[01]\d[0-3]\d").all())
-
     @cached_property
     def _sample(self) -> pd.Series:
         """Text cells from all over the sheet."""
@@ -131,6 +95,7 @@ class Cells:
     def _numbers(self, name: str, text: pd.Series, present: np.ndarray) -> np.ndarray:
         """NaN where a cell is not a number."""
         plain = text.str.lower().replace({"true": "1", "false": "0"}).str.replace("−", "-")
+        plain = plain.str.replace("[\u00a0\u2009\u202f]", " ", regex=True)  # the spaces that group digits
         mark = self.settings.decimal or self._decimal_mark(name, plain[present])
         grouped = plain.str.fullmatch(_GROUPED.replace("MARK", f"[ '’{_other(mark)}]") + rf"(?:\{mark}\d*)?")
         if grouped.any():
@@ -156,29 +121,6 @@ class Cells:
                 )
         return max(shown, key=lambda mark: shown[mark])
 
-    def _dates(self, name: str, text: pd.Series, present: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        given = self.settings.date_format
-        readings = {order: _read_dates(text, given, order) for order in (True, False)}
-        complete = {order: days for order, days in readings.items() if not np.isnan(days[present]).any()}
-        if not complete:
-            unread = min((np.isnan(days) & present for days in readings.values()), key=np.sum)
-            raise DataError(
-                f"The column '{name}' has dates that cannot be read {f'as {given}' if given else 'like the rest'}: "
-                f"{listing(map(repr, text[unread]), 3)}, in {self.sheet.rows(np.flatnonzero(_spread(unread, codes) == 1))}"
-                '. Correct them, write years in full, or set `data.date_format`, such as "%d/%m/%y".'
-            )
-        differ = (readings[True] != readings[False]) & present
-        if len(complete) == 2 and differ.any():
-            others = self._sample[self._sample.str.lower().str.fullmatch(_DATE)]
-            unread_elsewhere = {order: np.isnan(_read_dates(others, None, order)) for order in complete}
-            complete = {k: v for k, v in complete.items() if not (unread_elsewhere[k] & ~unread_elsewhere[not k]).any()}
-            if len(complete) != 1:
-                raise DataError(
-                    f"In the column '{name}' of {self.sheet.name}, dates such as '{text[differ].iloc[0]}' are ambiguous: "
-                    'the day or the month could be first. Set `data.date_format`, such as "%d/%m/%Y" or "%m/%d/%Y".'
-                )
-        return next(iter(complete.values()))
-
 
 def _texts(uniques: pd.Index) -> pd.Series:
     if pd.api.types.is_integer_dtype(uniques):
@@ -186,10 +128,6 @@ def _texts(uniques: pd.Index) -> pd.Series:
     if not pd.api.types.is_string_dtype(uniques) or isinstance(uniques, pd.CategoricalIndex):
         uniques = pd.Index([as_text(x.decode() if isinstance(x, bytes) else x) for x in uniques], dtype="str")
     return pd.Series(uniques, dtype="str").str.strip()
-
-
-def _spread(by_unique: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return np.append(np.asarray(by_unique, float), np.nan)[codes]
 
 
 def _levels(text: pd.Series, counts: np.ndarray, order: list[str] | None) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -224,30 +162,3 @@ def _marks_shown(text: pd.Series) -> dict[str, int]:
         shown[mark] += int((decimal & ~thousands).sum())
         shown[_other(mark)] += int((thousands & ~decimal).sum())
     return shown
-
-
-def _read_dates(text: pd.Series, given: str | None, day_first: bool) -> np.ndarray:
-    """Days since 1970, or NaN. ISO dates are always understood; others follow `given`, or `day_first`."""
-    text = text.str.replace(r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$", r"\1", regex=True)
-    iso = text.str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool) & (given is None or not given.startswith("%Y-%d"))
-    days = days_of(pd.to_datetime(text.where(iso), format="ISO8601", errors="coerce")).copy()
-    others = text.where(~iso).dropna()
-    # One format for each pattern of digits and punctuation, so that a time of day may come and go.
-    for _, group in others.groupby(
-        others.str.replace(r"\d+", "0", regex=True).str.replace(r"\p{L}{3,}", "a", regex=True)
-    ):
-        formats = [given] if given else _formats(group, day_first)
-        for form in formats:
-            found = days_of(pd.to_datetime(group, format=form, errors="coerce"))
-            where = text.index.get_indexer(group.index)
-            days[where] = np.where(np.isnan(days[where]), found, days[where])
-    return days
-
-
-def _formats(text: pd.Series, day_first: bool) -> list[str]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        guesses = {guess_datetime_format(x, dayfirst=day_first and not x[:4].isdigit()) for x in text[:20]}
-    wrong_order = r"^%m.%d" if day_first else r"^%d.%m"
-    forms = {form for form in guesses if form and "%Y" in form and "%d" in form and not re.match(wrong_order, form)}
-    return sorted(forms | {f.replace("%b", "%B") for f in forms} | {f.replace("%B", "%b") for f in forms})

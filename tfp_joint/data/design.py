@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tfp_joint import limits
-from tfp_joint.data.cells import Column
+from tfp_joint import limits, linalg
+from tfp_joint.data.column import Column
 from tfp_joint.data.expressions import level_of
 from tfp_joint.data.rows import Rows
 from tfp_joint.errors import DataError, TermError, listing
@@ -86,7 +86,7 @@ def _with_reference(column: Column, reference: object, *, explicit: bool) -> Col
         present.sort(key=lambda level: level != first)
     position = np.full(len(column.levels) + 1, np.nan)
     position[present] = np.arange(len(present))
-    values = position[np.where(known, column.values, -1).astype(int)]
+    values = position[column.codes]
     return Column(values, "label", tuple(column.levels[i] for i in present))
 
 
@@ -108,7 +108,8 @@ def build_design(rows: Rows, key: Key, factors: dict[str, Factor]) -> Design:
     place = rows.plan.spec.locate(*key)
     for factor in by_name.values():
         if np.ptp(factor.column.values) == 0:
-            raise DataError(f"{place}: '{factor.expression.label}' is constant in the rows used. Remove it.")
+            window = " A window is in the units of time." * bool(factor.expression.calls("visit_count"))
+            raise DataError(f"{place}: '{factor.expression.label}' is constant in the rows used. Remove it.{window}")
     width = sum(math.prod(_width(by_name[name]) for name in names) for names, _ in products.values())
     if width > limits.DESIGN_COLUMNS or width * size > limits.DESIGN_CELLS:
         raise DataError(
@@ -199,8 +200,8 @@ def check_rank(design: Design, used: np.ndarray, place: str, rows_meant: str, *,
     spread = np.linalg.norm(matrix, axis=0)
     for index in np.flatnonzero(spread <= 1e-12 * size * len(matrix) ** 0.5):
         raise DataError(f"{place}: '{design.labels[index]}' is constant in {rows_meant}. Remove it.")
-    triangle = np.linalg.qr(matrix / spread, mode="r")
-    left = np.pad(np.abs(np.diag(triangle)), (0, matrix.shape[1] - len(triangle)))
+    triangle = linalg.triangle(matrix / spread)
+    left = np.pad(np.diag(triangle), (0, matrix.shape[1] - len(triangle)))
     for index in np.flatnonzero(left < 1e-6):
         weights = np.linalg.solve(triangle[:index, :index], triangle[:index, index])
         partners = [f"'{design.labels[i]}'" for i in np.flatnonzero(np.abs(weights) > 1e-5)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_joint.data.cells import Column, as_text, days_of
+from tfp_joint.data.column import Column, as_text, days_of, spread
 from tfp_joint.data.reading import fold
 from tfp_joint.data.timeline import Timeline
 from tfp_joint.errors import TermError, listing, suggest
@@ -38,12 +38,12 @@ class Evaluator:
     def number(self, column: Column) -> np.ndarray:
         """A column as numbers. A date becomes the time since the origin."""
         if column.kind == "date":
-            return (column.values - self.origin()) / self.days_per_unit
+            return np.asarray((column.values - self.origin()) / self.days_per_unit)
         if column.kind == "label":
             numbers = pd.to_numeric(pd.Series(column.levels, dtype=object), errors="coerce").to_numpy(float)
             if np.isnan(numbers).any():
                 raise TermError(f"it holds text ({listing(map(repr, column.levels), 3)}) where numbers are needed.")
-            return np.append(numbers, np.nan)[np.nan_to_num(column.values, nan=-1).astype(int)]
+            return spread(numbers, column.codes)
         return column.values
 
     def __call__(self, node: ast.expr) -> Column:
@@ -107,8 +107,7 @@ class Evaluator:
                 second = Column(np.full(self.size, float(level_of(first, right.value))))
             elif second.kind == "label":
                 shared = {fold(level): i for i, level in enumerate(first.levels)}
-                positions = np.array([*(shared.get(fold(level), -1) for level in second.levels), np.nan])
-                second = Column(positions[np.nan_to_num(second.values, nan=-1).astype(int)])
+                second = Column(spread([shared.get(fold(level), -1) for level in second.levels], second.codes))
             else:
                 first = Column(self.number(first))
             first = Column(first.values)
@@ -159,7 +158,7 @@ class Evaluator:
 def level_of(column: Column, value: object) -> int:
     """The position of `value` among a category's levels."""
     levels = [fold(level) for level in column.levels]
-    if fold(text := as_text(value)) not in levels:
+    if fold(text := as_text(value).removesuffix(".0")) not in levels:
         raise TermError(f"no row has the level '{text}'. {suggest(text, column.levels[:1000])}")
     return levels.index(fold(text))
 

@@ -43,7 +43,6 @@ class Sheet:
 
     name: str
     cells: pd.DataFrame
-    empty_rows: int = 0
     separator: str | None = None  # of a text file
 
     def find(self, name: str) -> str | None:
@@ -174,7 +173,11 @@ def _below_header(name: str, grid: pd.DataFrame, subject: str | None, separator:
                 f"shifted. Name every column, and put quotes around a cell that holds {separator!r}."
             )
     named = header.notna().to_numpy()
-    return _sheet(name, body.loc[:, named].set_axis(header[named], axis=1), separator)
+    body, header = body.loc[:, named], header[named]
+    alike = body[body.iloc[:, -1] == header.iloc[-1]]  # exports that were pasted together repeat their header
+    if len(repeats := alike.index[(alike == header).all(axis=1)]):
+        body.loc[repeats] = None
+    return _sheet(name, body.set_axis(header, axis=1), separator)
 
 
 def _sheet(name: str, cells: pd.DataFrame, separator: str | None = None) -> Sheet:
@@ -184,4 +187,4 @@ def _sheet(name: str, cells: pd.DataFrame, separator: str | None = None) -> Shee
     if not filled.any():
         raise DataError(f"{name} has no rows of data.")
     cells = cells.set_axis([tidy(header) for header in cells.columns], axis=1)
-    return Sheet(name, cells if filled.all() else cells[filled], int((~filled).sum()), separator)
+    return Sheet(name, cells if filled.all() else cells[filled], separator)

@@ -5,30 +5,16 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from tfp_joint.data.cells import DAYS, Column
+from tfp_joint.data.cells import DAYS
+from tfp_joint.data.column import Column
 from tfp_joint.data.expressions import Evaluator
-from tfp_joint.data.plan import ORIGIN, OUTCOME, TIME, WHERE, Plan
+from tfp_joint.data.plan import ORIGIN, OUTCOME, TIME, Plan
 from tfp_joint.data.source import Source
 from tfp_joint.data.timeline import Timeline
 from tfp_joint.errors import DataError, TermError, counted
 from tfp_joint.spec.schema import Key
 
 Columns = dict[tuple[str, bool], Column]
-
-
-def selected_rows(plan: Plan, source: Source) -> np.ndarray:
-    """For each row of the visit table, what `where` says of it: 1, 0, or NaN if it rests on an empty cell."""
-    everything = np.arange(len(source.visits.cells))
-    if WHERE not in plan.expressions:
-        return np.ones(len(everything))
-    evaluator = _evaluator(plan, source, everything, everything, {})
-    with plan.about(WHERE, plan.expressions[WHERE].label):
-        verdict = evaluator.number(evaluator(plan.expressions[WHERE].node))
-        if not np.isin(verdict[~np.isnan(verdict)], (0, 1)).all():
-            raise TermError("the result is not true or false. Write a comparison, such as `age >= 6`.")
-        if not (verdict == 1).any():
-            raise TermError(f"no row of {source.visits.name} is selected.")
-    return verdict
 
 
 class Rows:
@@ -51,7 +37,7 @@ class Rows:
         whole = {key: source.column(key[0], used, labels=key[1]) for key in plan.model_columns()}
         # Times are found for the excluded rows too, where their cells allow it.
         both = np.concatenate([used, excluded])
-        self.positions, self.evaluate = both, _evaluator(plan, source, both, used, whole)
+        self.positions, self.evaluate = both, evaluator_on(plan, source, both, used, whole)
         time = self.numbers(TIME, check=False)
         self.positions = used
         self.refuse(
@@ -59,8 +45,9 @@ class Rows:
         )
         other_time, time = time[len(used) :], time[: len(used)]
 
-        level = source.ids.values[used].astype(int)
-        table = pd.DataFrame({i: column.values[used] + 0.0 for i, column in enumerate(whole.values())})
+        level = source.ids.codes[used]
+        table = pd.DataFrame({i: column.values[used] for i, column in enumerate(whole.values())})
+        table = table.fillna(np.inf) + 0.0  # one bit pattern for NaN, and one for zero
         content = pd.util.hash_pandas_object(table, index=False).to_numpy()
         order = np.lexsort((content, time, level))
         tied = np.r_[False, (np.diff(level[order]) == 0) & (np.diff(content[order]) == 0)]
@@ -75,10 +62,10 @@ class Rows:
 
         self.positions, self.ids = used[order], np.array(source.ids.levels, object)[levels]
         self.columns = {key: column.take(self.positions) for key, column in whole.items()}
-        self.evaluate = _evaluator(plan, source, self.positions, used, whole)
+        self.evaluate = evaluator_on(plan, source, self.positions, used, whole)
         self.subject = rank[level[order]]
 
-        others = rank[np.nan_to_num(source.ids.values[excluded], nan=-1).astype(int)] + 1j * np.nan_to_num(other_time)
+        others = rank[source.ids.codes[excluded]] + 1j * np.nan_to_num(other_time)
         placed = np.isfinite(other_time) & (others.real >= 0)
         visits = placed & self._were_visits(excluded)
         self.timeline = Timeline(self.subject, time[order], plan.spec.data.min_gap, others[visits])
@@ -121,7 +108,7 @@ class Rows:
         )
 
 
-def _evaluator(plan: Plan, source: Source, rows: np.ndarray, used: np.ndarray, known: Columns) -> Evaluator:
+def evaluator_on(plan: Plan, source: Source, rows: np.ndarray, used: np.ndarray, known: Columns) -> Evaluator:
     """An evaluator on `rows` of the visit table, in which only the cells at `used` must make sense."""
 
     @cache

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tfp_joint.data.cells import MISSING, Cells, Column
+from tfp_joint.data.cells import MISSING, Cells
+from tfp_joint.data.column import Column, spread
 from tfp_joint.data.reading import Sheet, from_frame, read_sheet
 from tfp_joint.errors import DataError, SpecError, TermError, suggest
 from tfp_joint.spec import Spec
@@ -32,7 +33,7 @@ class Source:
             first = pd.Series(listed.index, listed)[~listed.duplicated().to_numpy() & listed.notna().to_numpy()]
             self._first_listing = listed.map(first).fillna(-1).to_numpy(int)
             by_level = first.reindex(list(self.ids.levels), fill_value=-1).to_numpy(int)
-            self.subject_row = np.append(by_level, -1)[np.nan_to_num(self.ids.values, nan=-1).astype(int)]
+            self.subject_row = np.append(by_level, -1)[self.ids.codes]
             self.ids_without_visits = sorted(set(self._listed.levels) - set(self.ids.levels))
 
     @staticmethod
@@ -93,4 +94,4 @@ class Source:
                 f"Subject '{self._listed.levels[int(self._listed.values[row])]}' is listed more than once, with "
                 f"different '{name}', in {subjects.rows(np.array([self._first_listing[row], row]))}."
             )
-        return column._replace(values=np.append(column.values, np.nan)[self.subject_row])
+        return column._replace(values=spread(column.values, self.subject_row))

@@ -7,6 +7,7 @@ from scipy import optimize
 
 from tfp_joint.errors import DataError
 from tfp_joint.inference.target import Target
+from tfp_joint.linalg import triangle
 
 MAX_SD = 3.0  # in the sampler's coordinates, where a prior has an SD of a few
 
@@ -18,7 +19,7 @@ class Whitening(NamedTuple):
     factor: np.ndarray
 
     def to_target(self, w: np.ndarray) -> np.ndarray:
-        """z for each w: [..., dimension]. Written without BLAS, whose rounding depends on its threads."""
+        """z for each w: [..., dimension]. Not by BLAS, whose rounding depends on how many there are."""
         return np.asarray(self.centre + np.einsum("ij,...j->...i", self.factor, w))
 
 
@@ -26,9 +27,7 @@ def laplace(target: Target) -> Whitening:
     """The normal approximation at the mode nearest to zero."""
     size = target.signature.dimension
     if target.value_and_gradient(np.zeros(size))[0] == -np.inf:
-        raise DataError(
-            "The posterior density is not finite at the starting values. Check the priors and any extreme values in the data."
-        )
+        raise DataError("The density is not finite at the starting values. Check the priors, and any extreme data.")
     # A narrow start keeps the first steps short. The second round works in the first one's coordinates, where
     # differences over a fraction of an SD are accurate.
     whitening = Whitening(np.zeros(size), np.eye(size))
@@ -72,7 +71,7 @@ def refine(whitening: Whitening, draws: np.ndarray, gradients: np.ndarray) -> Wh
 
     def covariance(x: np.ndarray) -> np.ndarray:
         centred = x - x.mean(0)
-        return np.asarray((np.einsum("ni,nj->ij", centred, centred) + 5 * np.eye(x.shape[1])) / (len(x) + 5))
+        return np.asarray((centred.T @ centred + 5 * np.eye(x.shape[1])) / (len(x) + 5))
 
     root = np.linalg.cholesky(covariance(gradients))
     sizes, axes = np.linalg.eigh(root.T @ covariance(draws) @ root)
@@ -82,5 +81,4 @@ def refine(whitening: Whitening, draws: np.ndarray, gradients: np.ndarray) -> Wh
 
 def _root(factor: np.ndarray) -> np.ndarray:
     """The Cholesky factor of factor·factor', which unlike eigenvectors changes smoothly with the data."""
-    triangle = np.linalg.qr(factor.T, mode="r")
-    return np.ascontiguousarray(triangle.T * np.sign(np.diag(triangle)))
+    return np.ascontiguousarray(triangle(factor.T).T)

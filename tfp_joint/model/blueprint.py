@@ -5,6 +5,7 @@ Nothing here needs TensorFlow, so every mistake in the priors is found before it
 
 import math
 from collections.abc import Mapping
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfp_joint.components import Component, Parameter, Prior
 from tfp_joint.data import Cohort
 from tfp_joint.errors import SpecError, raise_all, suggest
 from tfp_joint.model.variables import (
+    UNCHANGED,
     Rescaling,
     Variable,
     bounds_of,
@@ -121,7 +123,7 @@ class Blueprint:
         self._add_coefficients("longitudinal", cohort.fixed.labels, centred, scales.outcome_sd, 2.5)
         prior = Prior.of("Normal", loc=scales.outcome_mean, scale=5 * scales.outcome_sd)
         intercept = Parameter("intercept", prior, start=scales.outcome_mean, unit=scales.outcome_sd)
-        reporting = Rescaling(shift={"longitudinal": -self.fixed_mean} if cohort.fixed.labels else {})
+        reporting = Rescaling({"longitudinal": -self.fixed_mean} if cohort.fixed.labels else {}, {})
         self._add_scalar("longitudinal[Intercept]", intercept, "intercept_at_mean", reporting=reporting)
         self.labels["longitudinal"] = ["Intercept", *cohort.fixed.labels]
 
@@ -138,14 +140,14 @@ class Blueprint:
         variable, spreads = coefficient_variable(name, centred, unit, scale, given)
         self.variables.append(variable)
         self.labels[name] = list(labels)
-        self._reported[name] = name, Rescaling()
+        self._reported[name] = name, UNCHANGED
         for label, prior, spread in zip(labels, given, spreads, strict=True):
             self.priors[f"{name}[{label}]"] = _words(prior, Prior.of("Normal", loc=0, scale=spread), "real")
 
     def _add_random_effects(self) -> tuple[str | None, str | None]:
         cohort, intercept = self.cohort, self.spec.longitudinal.random_effects.intercept
         labels = ["Intercept"] * intercept + list(cohort.slopes.labels)
-        pairs = list(zip(*np.triu_indices(len(labels), 1), strict=True))
+        pairs = list(combinations(range(len(labels)), 2))
         pair_labels = [f"{labels[j]}, {labels[i]}" for j, i in pairs]
         given_sds = [self._given("sd", f"random_sd[{label}]", "random_sd") for label in labels]
         given_lkj = self._given("correlation", "random_corr") if pairs else None
@@ -174,7 +176,7 @@ class Blueprint:
         if not pairs:
             return "random_sd", None
 
-        lkj, pieces = given_lkj or Prior.of("LKJ", concentration=2), []
+        lkj, pieces = given_lkj or Prior.of("LKJ", concentration=1), []
         for (j, _), label, given in zip(pairs, pair_labels, given_pairs, strict=True):
             # Under LKJ, partial correlations are independent, each as the correlation of a 2 × 2 LKJ.
             partial = Prior.of("LKJ", concentration=lkj.arguments["concentration"] + (len(labels) - 2 - j) / 2)
@@ -191,8 +193,8 @@ class Blueprint:
         for parameter in component.parameters(self.cohort.scales):
             reported = prefix + parameter.name
             name = names[parameter.name] = reported + "_at_mean" * bool(parameter.centring)
-            anchor = Rescaling(shift={names[key]: np.asarray(x, float) for key, x in parameter.anchor.items()})
-            reporting = {None: Rescaling(), "subtract": Rescaling(shift=centre), "divide": Rescaling(stretch=centre)}
+            anchor = Rescaling({names[key]: np.asarray(x, float) for key, x in parameter.anchor.items()}, {})
+            reporting = {None: UNCHANGED, "subtract": Rescaling(centre, {}), "divide": Rescaling({}, centre)}
             self._add_scalar(reported, parameter, name, anchor, reporting[parameter.centring])
             if seen is not None and name not in self.spec.priors and reported not in self.spec.priors:
                 self.prior_spread[name] = parameter.prior.arguments.get("scale", math.inf)
@@ -203,18 +205,18 @@ class Blueprint:
         reported: str,
         parameter: Parameter,
         name: str | None = None,
-        anchor: Rescaling = Rescaling(),  # noqa: B008
-        reporting: Rescaling = Rescaling(),  # noqa: B008
+        anchor: Rescaling = UNCHANGED,
+        reporting: Rescaling = UNCHANGED,
     ) -> None:
         name = name or reported
         self._reported[reported] = name, reporting
         given, subject = self._given(parameter.support, reported), reported
         if parameter.centring == "divide":  # exp(−m) can be astronomical, so both scales are reported
-            self._reported[name] = name, Rescaling()
+            self._reported[name] = name, UNCHANGED
             if (at_mean := self._given(parameter.support, name)) and given:
                 self._fault(name, f"give a prior for '{name}' or for '{reported}', not both: each fixes the other.")
             if not given:
-                given, subject, reporting = at_mean, name, Rescaling()
+                given, subject, reporting = at_mean, name, UNCHANGED
         self.variables.append(scalar_variable(name, parameter, anchor, reporting, given))
         plus = "".join(f" {'−+'[int(x >= 0)]} {abs(x):.4g}·{other}" for other, x in anchor.shift.items())
         where = (f", for {subject}{plus}" if plus else "") + (", at mean covariates" if any(reporting) else "")

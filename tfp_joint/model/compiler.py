@@ -11,7 +11,7 @@ from tfp_joint.backend import Tensor, tf, tfp
 from tfp_joint.model.blueprint import Blueprint, Structure
 from tfp_joint.model.frailty import RULES, Rule
 from tfp_joint.model.layout import Block, arrange
-from tfp_joint.model.observations import Observations
+from tfp_joint.model.observations import OutcomesAndGaps
 from tfp_joint.model.prior_distribution import Coordinates, VariablePrior
 from tfp_joint.model.variables import Variable
 
@@ -25,10 +25,10 @@ class Inputs(NamedTuple):
     observed: Tensor
     rule: Rule
 
-    def observations(self, values: Mapping[str, Tensor]) -> Observations:
+    def observations(self, values: Mapping[str, Tensor]) -> OutcomesAndGaps:
         """The distribution of the data given all the variables."""
         vectors = frozenset(variable.name for variable in self.variables if not variable.scalar)
-        return Observations(self.structure, values, vectors, self.blocks, self.rule)
+        return OutcomesAndGaps(self.structure, values, vectors, self.blocks, self.rule, "observations")
 
     def joint_distribution(self) -> Any:
         """The priors in turn, then the observations."""
@@ -36,7 +36,7 @@ class Inputs(NamedTuple):
         def model() -> Generator[Any, Tensor, None]:
             values: dict[str, Tensor] = {}
             for variable in self.variables:
-                prior = VariablePrior(Coordinates(variable, values))
+                prior = VariablePrior(Coordinates(variable, values), variable.name)
                 root = not any(variable.to_prior)
                 values[variable.name] = (
                     yield tfp.distributions.JointDistributionCoroutine.Root(prior) if root else prior

@@ -18,13 +18,14 @@ def describe(blueprint: Blueprint) -> str:
     """The data as understood, the model, every prior, and anything that may mislead."""
     spec, cohort = blueprint.spec, blueprint.cohort
     effects = spec.longitudinal.random_effects
+    outcome = cohort.outcome[cohort.measured]
     censored = cohort.gap[(cohort.gap > 0) & ~cohort.completed]
     lines = [
         describe_data(cohort),
         *(f"- {note}" for note in cohort.notes),
         f"  Visits a subject: {_spread(np.bincount(cohort.subject, cohort.opens_visit))}",
         f"  Time ({spec.data.time}): {_spread(cohort.time)}",
-        f"  Outcome ({spec.longitudinal.outcome}): mean {cohort.scales.outcome_mean:.6g}, {_spread(cohort.outcome[cohort.measured])}",
+        f"  Outcome ({spec.longitudinal.outcome}): mean {outcome.mean():.6g}, {_spread(outcome)}",
         f"  {counted(cohort.completed.sum(), 'completed gap')}: {_spread(cohort.gap[cohort.completed])}",
         *([f"  {counted(len(censored), 'censored last gap')}: {_spread(censored)}"] if len(censored) else []),
         "",

@@ -13,9 +13,9 @@ import numpy as np
 from tfp_joint.backend import Tensor
 from tfp_joint.model.blueprint import Blueprint
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 2560
 MIN_STEPS = 24
-MIN_LANES = 8
+MIN_LANES = 16
 
 
 class Block(NamedTuple):
@@ -51,7 +51,7 @@ def arrange(blueprint: Blueprint) -> Layout:
     rows, length = len(cohort.subject), max(int(counts.max()), MIN_STEPS)
     blocks = max(1, round(rows / max(BLOCK_ROWS, MIN_LANES * length)))
     lanes = math.ceil(rows / length / blocks)
-    lanes = lanes if lanes < MIN_LANES else lanes // 4 * 4
+    lanes = lanes if lanes < 16 else lanes // 4 * 4
     lane, offset = _pack(counts, blocks * lanes)
     steps = _round_up(int((offset + counts).max()), 2)
     block = lane % blocks

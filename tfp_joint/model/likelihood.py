@@ -60,7 +60,7 @@ class Terms(NamedTuple):
 
     def random_columns(self) -> list[Tensor]:
         """Z, by column: each [rows]."""
-        return [self.block.measured] * self.structure.random_intercept + tf.unstack(self.block.slopes)
+        return [*[self.block.measured] * self.structure.random_intercept, *tf.unstack(self.block.slopes)]
 
     def random_factor(self) -> list[list[Tensor]]:
         """The rows of the Cholesky factor of the random effects' covariance: each entry [draws, 1]."""

@@ -12,7 +12,7 @@ from tfp_joint.model.layout import Block
 from tfp_joint.model.likelihood import Terms, subject_log_likelihood
 
 
-class Observations(tfp.distributions.Distribution):  # type: ignore[misc]
+class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
     """Outcomes and gaps given the parameters, with every subject's latent effects integrated out.
 
     An event is [blocks, 2, rows], packed as `Model.observed` is. The design is held as it was observed:
@@ -27,17 +27,19 @@ class Observations(tfp.distributions.Distribution):  # type: ignore[misc]
         vectors: frozenset[str],
         blocks: Block,
         rule: frailty.Rule,
-        name: str = "observations",
+        name: str,
     ) -> None:
         """`values` are the variables by name, of which `vectors` have one axis after those of the batch."""
         # In a closure, because tf.Module would wrap every tuple and dictionary that is an attribute.
-        self._parts = lambda: (structure, values, vectors, blocks, rule)
+        parts = structure, values, vectors, blocks, rule
+        self._parts: Callable[[], tuple[Structure, Mapping[str, Tensor], frozenset[str], Block, frailty.Rule]]
+        self._parts = lambda: parts
         super().__init__(
             dtype=tf.float64,
             reparameterization_type=tfp.distributions.NOT_REPARAMETERIZED,
             validate_args=False,
             allow_nan_stats=True,
-            parameters={},
+            parameters={"name": name},
             name=name,
         )
 

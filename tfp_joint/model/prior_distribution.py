@@ -75,15 +75,15 @@ class Coordinates:
 class VariablePrior(tfp.distributions.Distribution):  # type: ignore[misc]
     """Independent TFP distributions, perhaps truncated, on an affine function of the variable."""
 
-    def __init__(self, coordinates: Coordinates) -> None:
+    def __init__(self, coordinates: Coordinates, name: str) -> None:
         self._coordinates = coordinates
         super().__init__(
             dtype=tf.float64,
             reparameterization_type=tfp.distributions.FULLY_REPARAMETERIZED,
             validate_args=False,
             allow_nan_stats=True,
-            parameters={},
-            name=coordinates.variable.name,
+            parameters={"coordinates": coordinates, "name": name},
+            name=name,
         )
 
     def _event_shape(self) -> Any:

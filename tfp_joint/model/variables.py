@@ -9,10 +9,12 @@ NumPy arrays in these tuples become arguments of the compiled program. Everythin
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfp_joint import linalg
 from tfp_joint.components import Parameter, Prior
 
 Links = Mapping[str, np.ndarray]
@@ -21,8 +23,8 @@ Links = Mapping[str, np.ndarray]
 class Rescaling(NamedTuple):
     """value → (value + Σ shift·other)·exp(Σ stretch·other), over other variables by name."""
 
-    shift: Links = {}
-    stretch: Links = {}
+    shift: Links
+    stretch: Links
 
     def terms(self, values: Mapping[str, Any], total: Any) -> tuple[Any, Any]:
         """The two sums, where `total` adds up the last axis of an array or a tensor."""
@@ -30,6 +32,9 @@ class Rescaling(NamedTuple):
             sum(total(values[name] * x, -1) if len(x.shape) else values[name] * x for name, x in links.items())
             for links in self
         )
+
+
+UNCHANGED = Rescaling({}, {})
 
 
 class Piece(NamedTuple):
@@ -53,8 +58,8 @@ class Variable(NamedTuple):
     name: str
     scalar: bool
     pieces: tuple[Piece, ...]
-    to_prior: Rescaling = Rescaling()
-    to_sampler: Rescaling = Rescaling()
+    to_prior: Rescaling = UNCHANGED
+    to_sampler: Rescaling = UNCHANGED
     # For a vector: a matrix M, its inverse and log|M|. The pieces are about value·M.
     mixing: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
@@ -111,14 +116,15 @@ def coefficient_variable(
     combined. Coefficients that are `given` a prior have that, and the rest keep their joint marginal.
     """
     spread = centred.std(0)
-    inverse_root = np.linalg.inv(np.linalg.qr(centred / spread, mode="r") / math.sqrt(len(centred)))
+    inverse_root = np.linalg.inv(linalg.triangle(centred / spread) / math.sqrt(len(centred)))
     factor = inverse_root / spread[:, None] * unit  # S⁻¹·unit² = factor·factor'
     default = [i for i, prior in enumerate(given) if prior is None]
     inverse = np.zeros((len(given), len(given)))
     pieces = []
     if default:
-        root = np.linalg.qr(factor[default].T, mode="r")
-        inverse[: len(default), default] = root * np.sign(np.diag(root))[:, None]
+        # Triangular this way round, shifting one covariate leaves the sampler's coordinates as they were.
+        root = linalg.triangle(factor[default[::-1]].T)[::-1, ::-1]
+        inverse[: len(default), default] = root
         pieces.append(make_piece(Prior.of("Normal", loc=0, scale=scale), "real", 0, 1, len(default)))
     for row, (i, prior) in enumerate(((i, x) for i, x in enumerate(given) if x is not None), len(default)):
         inverse[row, i] = 1
@@ -132,7 +138,7 @@ def correlation_factor(partials: Sequence[Any], size: int) -> list[list[Any]]:
 
     These are in the order (0, 1), (0, 2), …, (1, 2), …; that of (j, i) is given the effects before j.
     """
-    by_pair = dict(zip(zip(*np.triu_indices(size, 1), strict=True), partials, strict=True))
+    by_pair = dict(zip(combinations(range(size), 2), partials, strict=True))
     rows = []
     for i in range(size):
         row, left = [], 1.0

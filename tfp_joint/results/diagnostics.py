@@ -59,8 +59,9 @@ class Diagnostics:
         found = []
         if self.unmixed:
             found.append(
-                f"The chains disagree (R-hat above {MAX_R_HAT}) on {listing(self.unmixed)}. Raise `sampler.draws` and "
-                "`sampler.warmup`. If that does not help, the data do not identify these: simplify the model or set priors."
+                f"The chains disagree (R-hat above {MAX_R_HAT}) on {listing(self.unmixed)}. Raise `sampler.draws` "
+                "and `sampler.warmup`. If that does not help, the data do not identify these: simplify the model, "
+                "or set priors."
             )
         if self.imprecise:
             found.append(
@@ -69,9 +70,9 @@ class Diagnostics:
             )
         if self.divergences:
             found.append(
-                f"{self.divergences:,} of {self.draws:,} transitions diverged, so part of the posterior may be missed. Raise "
-                "`sampler.target_accept` towards 0.999. If some remain, drop a random effect, process or association "
-                "whose SD or effect the data barely show, or give it a tighter prior."
+                f"{self.divergences:,} of {self.draws:,} transitions diverged, so part of the posterior may be "
+                "missed. Raise `sampler.target_accept` towards 0.999. If some remain, drop a random effect, process "
+                "or association whose SD or effect the data barely show, or give it a tighter prior."
             )
         if self.deep_trees > MAX_DEEP_SHARE * self.draws:
             found.append(

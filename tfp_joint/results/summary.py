@@ -12,7 +12,7 @@ def summarise(draws: Mapping[str, np.ndarray], labels: Mapping[str, Sequence[str
     """A row for each parameter, from draws of [chains, draws], with one more axis for those in `labels`."""
     from arviz_stats.base import array_stats
 
-    scalars = {}
+    scalars: dict[str, np.ndarray] = {}
     for name, x in draws.items():
         scalars |= (
             {f"{name}[{label}]": x[..., i] for i, label in enumerate(labels[name])} if name in labels else {name: x}

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from tfp_joint import limits
 from tfp_joint.components.registry import look_up
 from tfp_joint.errors import SpecError, raise_all, suggest
-from tfp_joint.spec.schema import Key, KeyedError, Origin, Section, Spec
+from tfp_joint.spec.schema import DEFAULT_COMPONENTS, Key, KeyedError, Origin, Section, Spec
 from tfp_joint.spec.yaml_text import Document, parse_yaml
 
 _PATHS = ("path", "subjects")
@@ -34,7 +34,7 @@ def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] | Mapping[s
         raise SpecError(f"{path}: cannot read the spec: {error.strerror}.") from None
     if len(text) > limits.SPEC_BYTES:
         raise SpecError(f"{path}: past the limit of {limits.SPEC_BYTES:,} bytes for a spec. Is it the data file?")
-    return parse_spec(text, str(path), path.parent, overrides)
+    return parse_spec(text.replace("\u00a0".encode(), b" "), str(path), path.parent, overrides)
 
 
 def parse_spec(text: str | bytes, name: str, folder: Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Spec:
@@ -70,8 +70,13 @@ def dump_spec(spec: Spec) -> str:
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
 
+def spec_schema() -> dict[str, Any]:
+    """The JSON Schema of a spec, for editors."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Spec.model_json_schema()}
+
+
 def _split_override(override: str) -> tuple[str, Any]:
-    parts = re.fullmatch(r"((?:[^=\[]|\[.*?\]+)+)=(.*)", override[: limits.SPEC_BYTES], re.DOTALL)
+    parts = re.fullmatch(r"([^=\[]+(?:\[.*?\](?:\.\w+)?)?) ?=(.*)", override[: limits.SPEC_BYTES], re.DOTALL)
     if not parts:
         raise SpecError(f"--set {override}: write KEY=VALUE, such as sampler.seed=2.")
     document = parse_yaml(parts[2], f"--set {parts[1]}")
@@ -134,14 +139,12 @@ def _explain(error: ValidationError, content: Any, origin: Origin) -> list[str]:
 def _valid_keys(key: Key, content: Any) -> list[str]:
     """The keys that the mapping at `key` may have."""
     model: type[BaseModel] = Spec
-    for depth, part in enumerate(key):
-        content = content if isinstance(part, int) and not isinstance(content, list) else content[part]
-        if isinstance(part, int):
-            continue
-        annotation = model.model_fields[part].annotation
-        sections = [x for x in (annotation, *get_args(annotation)) if isinstance(x, type) and issubclass(x, Section)]
-        if not sections:
-            chosen = content[key[depth + 1]] if isinstance(content, list) else content
-            return ["type", *look_up(part, chosen["type"]).model_fields]
-        model = sections[0]
+    for name in map(str, key):
+        annotation, content = model.model_fields[name].annotation, content[name]
+        kinds = (annotation, *get_args(annotation))
+        section = next((x for x in kinds if isinstance(x, type) and issubclass(x, Section)), None)
+        if section is None:  # a component, perhaps one of a list
+            chosen = content[int(key[-1])] if isinstance(content, list) else content
+            return ["type", *look_up(name, chosen.get("type", DEFAULT_COMPONENTS.get(name))).model_fields]
+        model = section
     return list(model.model_fields)

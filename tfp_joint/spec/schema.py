@@ -1,6 +1,7 @@
 """The spec: what can be declared, with its defaults."""
 
 import datetime
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,17 +11,27 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     PlainSerializer,
     PrivateAttr,
     StringConstraints,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
 from tfp_joint import limits
 from tfp_joint.components import Association, Component, Hazard, Prior, Process
-from tfp_joint.components.registry import look_up
+from tfp_joint.components.registry import look_up, registered
 
 Key = tuple[str | int, ...]
+
+DEFAULT_COMPONENTS = {"hazard": "weibull", "association": "hazard_ratio"}
+
+
+def _as_whole(value: Any) -> Any:
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
 
 
 def _as_text(value: Any) -> Any:
@@ -46,11 +57,37 @@ def _component(kind: str) -> BeforeValidator:
         if isinstance(given, Component):
             return given
         options = dict(given) if isinstance(given, dict) else {"type": given}
-        if "type" not in options:
+        if options.setdefault("type", DEFAULT_COMPONENTS.get(kind)) is None:
             raise ValueError(f"give the {kind} as a name, or as a mapping with `type` and its options.")
         return look_up(kind, options.pop("type")).model_validate(options)
 
     return BeforeValidator(build)
+
+
+@dataclass(frozen=True)
+class _Choices:
+    """The JSON Schema of a component: whatever is registered when the schema is asked for."""
+
+    kind: str
+
+    def __get_pydantic_json_schema__(self, _: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        known = registered(self.kind)
+        forms: list[dict[str, Any]] = [{"enum": [*known, *["none"] * (self.kind != "hazard")]}]
+        for name, component in known.items():
+            options = handler.resolve_ref_schema(handler(component.__pydantic_core_schema__))
+            required = [*options.get("required", []), *["type"] * (name != DEFAULT_COMPONENTS.get(self.kind))]
+            forms.append(
+                options | {"properties": {"type": {"const": name}, **options["properties"]}, "required": required}
+            )
+        return {"anyOf": forms}
+
+
+class _OneOrMore:
+    """In the JSON Schema, one entry may stand for a list of one."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        many = handler(schema)
+        return {"anyOf": [many, many["items"], {"type": "null"}]}
 
 
 def _write_component(component: Component) -> Any:
@@ -66,11 +103,15 @@ Text = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.TERM_CHARACTERS),
     BeforeValidator(_as_text),
+    WithJsonSchema({"type": ["string", "number"]}),
 ]
-Terms = Annotated[tuple[Text, ...], BeforeValidator(_as_terms), Field(max_length=limits.DESIGN_COLUMNS)]
-HazardChoice = Annotated[Hazard, _component("hazard"), PlainSerializer(_write_component)]
-ProcessChoice = Annotated[Process, _component("process"), PlainSerializer(_write_component)]
-AssociationChoice = Annotated[Association, _component("association"), PlainSerializer(_write_component)]
+Count = Annotated[int, BeforeValidator(_as_whole)]
+Terms = Annotated[tuple[Text, ...], BeforeValidator(_as_terms), Field(max_length=limits.DESIGN_COLUMNS), _OneOrMore()]
+HazardChoice = Annotated[Hazard, _component("hazard"), PlainSerializer(_write_component), _Choices("hazard")]
+ProcessChoice = Annotated[Process, _component("process"), PlainSerializer(_write_component), _Choices("process")]
+AssociationChoice = Annotated[
+    Association, _component("association"), PlainSerializer(_write_component), _Choices("association")
+]
 
 
 class Section(BaseModel):
@@ -153,7 +194,7 @@ class Visits(Section):
 
     covariates: Terms = ()
     """Columns or terms. A gap takes those of the visit that opens it."""
-    hazard: HazardChoice = "weibull"  # type: ignore[assignment]
+    hazard: HazardChoice = DEFAULT_COMPONENTS["hazard"]  # type: ignore[assignment]
     """The baseline distribution of a gap."""
 
 
@@ -162,9 +203,9 @@ class Sampler(Section):
 
     chains: int = Field(default=4, ge=1, le=limits.CHAINS)
     """The number of chains."""
-    warmup: int = Field(default=250, ge=0, le=limits.DRAWS)
+    warmup: Count = Field(default=250, ge=0, le=limits.DRAWS)
     """Transitions of each chain that tune the sampler and are not kept."""
-    draws: int | None = Field(default=None, ge=4, le=limits.DRAWS)
+    draws: Count | None = Field(default=None, ge=4, le=limits.DRAWS)
     """Draws kept from each chain. By default sampling goes on, up to a cap, until the diagnostics pass."""
     seed: int = Field(default=1, ge=0, lt=2**63)
     """The same seed gives the same draws."""
@@ -202,6 +243,7 @@ class Spec(Section):
         tuple[AssociationChoice, ...],
         BeforeValidator(lambda given: _as_list(_none_for_none(given))),
         PlainSerializer(lambda parts: [_write_component(part) for part in parts] or "none"),
+        _OneOrMore(),
     ] = Field(default=(), max_length=1)
     """How the visit process enters the outcome: `hazard_ratio` by default when there are `visits`, or `none`."""
     priors: Annotated[dict[Text, Prior], BeforeValidator(lambda given: {} if given is None else given)] = {}
@@ -214,20 +256,26 @@ class Spec(Section):
     @classmethod
     def _default_association(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("visits") is not None and given.get("association") is None:
-            return {**given, "association": "hazard_ratio"}
+            return {**given, "association": DEFAULT_COMPONENTS["association"]}
         return given
 
-    @model_validator(mode="after")
-    def _check_submodels(self) -> Self:
-        if self.visits is None and self.association:
-            raise KeyedError(("association",), "an association needs a `visits` submodel. Add one, or remove this.")
-        if self.visits is not None and self.data.follow_up_end is None:
+    @field_validator("visits")
+    @classmethod
+    def _needs_an_end(cls, visits: Visits | None, info: ValidationInfo) -> Visits | None:
+        if visits is not None and "data" in info.data and info.data["data"].follow_up_end is None:
             raise KeyedError(
                 ("data", "follow_up_end"),
                 "a visit model must know when follow-up ends, or it is biased. Give a column, a term, one "
                 "number or date, or `last_visit` if follow-up really ends there.",
             )
-        return self
+        return visits
+
+    @field_validator("association")
+    @classmethod
+    def _needs_visits(cls, parts: tuple[Association, ...], info: ValidationInfo) -> tuple[Association, ...]:
+        if parts and info.data.get("visits", "invalid") is None:
+            raise ValueError("an association needs a `visits` submodel. Add one, or remove this.")
+        return parts
 
     def locate(self, *key: str | int) -> str:
         """The file, line and name of a key, to start a message with."""

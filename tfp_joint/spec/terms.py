@@ -185,9 +185,9 @@ class _Parser:
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
                 return check(ast.Constant(-number))
             case ast.UnaryOp(op=op) if isinstance(op, _OPERATORS):
-                return ast.UnaryOp(op, check(node.operand))
+                return ast.UnaryOp(node.op, check(node.operand))
             case ast.BinOp(op=op) if isinstance(op, _OPERATORS):
-                return ast.BinOp(check(node.left), op, check(node.right))
+                return ast.BinOp(check(node.left), node.op, check(node.right))
             case ast.BoolOp():
                 return ast.BoolOp(node.op, [check(value) for value in node.values])
             case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[options]):

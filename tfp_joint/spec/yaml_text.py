@@ -4,6 +4,7 @@ The values are built from PyYAML's events, so no tag is ever constructed. Scalar
 decides what each means: `1e-3` is a number where one is wanted, and `no` or `007` a name where one is.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,7 +50,7 @@ def parse_yaml(text: str | bytes, name: str) -> Document:
 
 class _Reader:
     def __init__(self, text: str | bytes, name: str, document: Document) -> None:
-        self.events = yaml.parse(text, yaml.BaseLoader)
+        self.events: Iterator[Any] = yaml.parse(text, yaml.BaseLoader)
         self.name, self.document = name, document
         self.anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many nodes it expands to
         self.nodes = 0

@@ -1,0 +1,11 @@
+# The outcome alone, with a random intercept and a Gaussian process.
+data:
+  path: cohort.csv
+  subject: id
+  time: time
+longitudinal:
+  outcome: fev1
+  covariates: [age, gender]
+  random_effects:
+    intercept: true
+    process: exponential

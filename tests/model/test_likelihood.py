@@ -1,0 +1,188 @@
+"""The collapsed density and its gradient, against dense algebra and a brute-force frailty integral."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import oracle
+import tfp_joint as tj
+from support import make_spec
+from tfp_joint.backend import compiled, tf, value_and_gradients
+from tfp_joint.model import layout
+
+TOLERANCE = 1e-4  # for each subject
+MODELS = {
+    "GP_JM": {"w": ["age", "dose"], "process": "exponential"},
+    "Slope_JM": {"w": ["age"], "slopes": ["age"]},
+    "no_covariates": {"x": [], "w": []},
+    "two_slopes_and_process": {"w": None, "slopes": ["age", "dose"], "process": "exponential"},
+    "slope_alone_no_association": {"w": ["dose"], "slopes": ["dose"], "intercept": False, "association": "none"},
+    "excluded_covariate": {"w": ["age", "dose"], "intercept": False, "apart": ["dose"]},
+}
+SHORT, LONG = (1, 1, 2, 2, 3, 5, 9, 14), (1, 2, 7, 300)
+
+
+def awkward_frame(random, counts, frailty_sd):
+    """Ties, single visits, empty outcomes, a subject with no outcome, outliers, and last visits at the end."""
+    parts = []
+    for subject, count in enumerate(counts):
+        frailty = frailty_sd * np.clip(random.normal(), -2, 2)
+        gaps = random.weibull(1.5, count) * np.exp(-frailty / 1.5) + 1e-4
+        gaps[1:][random.random(count - 1) < 0.15 * (count > 2)] = 0
+        time = np.r_[0, np.cumsum(gaps[:-1])]
+        outliers = (random.random(count) < 0.15) * random.normal(0, 15, count)
+        y = 50 - 2 * np.exp(frailty) + 2 * random.normal() + random.normal(size=count) + outliers
+        y[(random.random(count) < 0.15 * (count > 2)) | (subject == 1)] = np.nan
+        end = time[-1] + random.choice([0, 0.1 + gaps[-1]])
+        age = random.uniform(6, 20) + 5 * time / max(end, 5)
+        parts.append(
+            pd.DataFrame(
+                {"id": f"s{subject}", "time": time, "end": end, "age": age, "dose": random.normal(size=count), "y": y}
+            )
+        )
+    return pd.concat(parts).sample(frac=1, random_state=random)
+
+
+def build(name, frame):
+    options = MODELS[name]
+    effects = {key: options[key] for key in ("intercept", "slopes", "process") if key in options}
+    association = (
+        {"type": "hazard_ratio", "exclude": options["apart"]} if "apart" in options else options.get("association")
+    )
+    return tj.compile_model(
+        make_spec(options.get("x", ["age", "dose"]), options["w"], effects, association=association), frame
+    )
+
+
+def random_values(model, random, frailty_sd):
+    def sd(size=None):
+        return 10 ** random.uniform(-1, 0.7, size)
+
+    draws = {
+        "longitudinal": lambda size: random.normal(0, 0.3, size),
+        "intercept": lambda _: random.normal(50, 2),
+        "random_sd": lambda size: sd(size) / np.arange(1, size + 1) ** 2,
+        "random_partial_corr": lambda size: random.uniform(-0.9, 0.9, size),
+        "process_sd": lambda _: sd(),
+        "process_length_scale": lambda _: 10 ** random.uniform(-1.5, 1.5),
+        "residual_sd": lambda _: 0.2 + sd(),
+        "visits": lambda size: random.normal(0, 0.15, size),
+        "visits_shape": lambda _: random.uniform(0.5, 2.5),
+        "visits_log_rate": lambda _: random.normal(),
+        "frailty_sd": lambda _: frailty_sd,
+        "association": lambda _: random.choice([-2, 2, 1e-6]) * random.uniform(0.1, 3),
+    }
+    return {x.name: np.asarray(draws[x.name.removesuffix("_at_mean")](x.size), float) for x in model.inputs.variables}
+
+
+def dense(name, model, frame, values):
+    options, reported = MODELS[name], model.blueprint.report(values)
+    settings = {key: options[key] for key in ("slopes", "intercept", "apart") if key in options}
+    x = options.get("x", ["age", "dose"])
+    return np.array(
+        [
+            oracle.subject_log_likelihood(frame[frame["id"] == s], reported, x, options["w"], **settings)
+            for s in model.subjects
+        ]
+    )
+
+
+def density_and_gradient(inputs, values):
+    total, gradients = value_and_gradients(
+        lambda *xs: inputs.observations(dict(zip(values, xs, strict=True))).log_prob(inputs.observed),
+        list(values.values()),
+    )
+    return inputs.observations(values).log_prob_by_subject(inputs.observed), total, gradients
+
+
+@cache
+def under_xla(name):
+    return compiled(density_and_gradient)
+
+
+def check(name, counts, seed, frailty_sd, run):
+    random = np.random.default_rng(seed)
+    frame = awkward_frame(random, counts, frailty_sd)
+    model = build(name, frame)
+    values = random_values(model, random, frailty_sd)
+    by_block, total, gradients = run(model.inputs, {key: tf.constant(x) for key, x in values.items()})
+    expected = dense(name, model, frame, values)
+    np.testing.assert_allclose(by_block.numpy()[model._layout.subject_places], expected, rtol=0, atol=TOLERANCE)
+    np.testing.assert_allclose(total, expected.sum(), rtol=0, atol=TOLERANCE)
+
+    # Each variable's gradient along a random direction, against a fourth-order difference of the oracle.
+    for (key, value), gradient in zip(values.items(), gradients, strict=True):
+        # The step is relative for what acts as a scale, which γ does: it multiplies eᵘ, which may be thousands.
+        size = np.maximum(abs(value), 1e-3) if any(word in key for word in ("sd", "scale", "association")) else 0.1
+        direction = random.normal(size=value.shape) * size
+        step = 1e-4
+        at = {k: dense(name, model, frame, values | {key: value + k * step * direction}).sum() for k in (-2, -1, 1, 2)}
+        slope = (8 * (at[1] - at[-1]) - (at[2] - at[-2])) / (12 * step)
+        assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6, abs=TOLERANCE * len(counts)), key
+
+
+seeds = st.integers(0, 2**32)
+frailty_sds = st.sampled_from([0.001, 0.03, 0.5, 1.3, 3.0]) | st.floats(0.001, 3)
+
+
+def examples(count):
+    return settings(max_examples=count, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+
+
+@pytest.mark.parametrize("name", MODELS)
+@examples(2)
+@given(seeds, frailty_sds)
+def test_uncompiled_density_and_gradient_equal_the_oracle(name, seed, frailty_sd):
+    check(name, SHORT, seed, frailty_sd, density_and_gradient)
+
+
+@pytest.mark.parametrize("counts", [SHORT, LONG], ids=["short", "hundreds_of_visits"])
+@pytest.mark.parametrize("frailty_sd", [0.001, 3.0])
+@examples(2)
+@given(seeds)
+def test_compiled_density_and_gradient_equal_the_oracle(counts, frailty_sd, seed):
+    check("GP_JM", counts, seed, frailty_sd, under_xla("GP_JM"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("counts", [SHORT, LONG], ids=["short", "hundreds_of_visits"])
+@examples(20)
+@given(seeds, frailty_sds, st.booleans())
+def test_many_more_cases(name, counts, seed, frailty_sd, xla):
+    check(name, counts, seed, frailty_sd, under_xla(name) if xla else density_and_gradient)
+
+
+def test_several_blocks_equal_the_oracle(monkeypatch):
+    monkeypatch.setattr(layout, "BLOCK_ROWS", 24)
+    monkeypatch.setattr(layout, "MIN_LANES", 1)
+
+    def run(inputs, values):
+        assert inputs.observed.shape[0] > 2
+        return compiled(density_and_gradient)(inputs, values)
+
+    check("GP_JM", SHORT * 2, 1, 0.8, run)
+
+
+def test_a_batch_of_draws_gives_each_its_own_density():
+    random = np.random.default_rng(2)
+    frame = awkward_frame(random, SHORT, 0.5)
+    model = build("GP_JM", frame)
+    draws = [random_values(model, random, sd) for sd in (0.1, 0.5, 1, 2)]
+    batch = {key: np.stack([x[key] for x in draws]).reshape(2, 2, *draws[0][key].shape) for key in draws[0]}
+    expected = np.array([dense("GP_JM", model, frame, x) for x in draws]).reshape(2, 2, -1)
+    np.testing.assert_allclose(model.log_likelihood(batch), expected, rtol=0, atol=TOLERANCE)
+
+
+def test_one_long_subject_does_not_pad_the_others():
+    counts = np.r_[2000, np.full(10_000, 3)]
+    time = np.concatenate([np.arange(count) for count in counts])
+    frame = pd.DataFrame(
+        {"id": np.repeat(np.arange(len(counts)), counts), "time": time, "end": 2000, "y": np.sin(np.arange(len(time)))}
+    )
+    model = tj.compile_model(make_spec([], []), frame)
+    assert model.inputs.blocks.measured.shape.num_elements() < 1.1 * len(frame)

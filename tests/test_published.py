@@ -1,0 +1,124 @@
+"""Real data, against Stan's posteriors and published fits."""
+
+import os
+import subprocess
+
+import pandas as pd
+import pytest
+
+import tfp_joint as tj
+from support import SHARED, command, make_spec, needs_shared
+from tfp_joint.spec import dump_spec
+
+pytestmark = needs_shared
+GP = {"process": "exponential"}
+
+
+def real(name, outcome, x, w, effects=GP, **data):
+    data = {"path": SHARED / "data" / f"{name}.csv", **({"follow_up_end": None} if w is None else {}), **data}
+    return make_spec(x, w, effects, data, outcome)
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome", "x", "w"),
+    [
+        ("liver", "prothrombin", ["time", "treatment"], ["treatment"]),
+        pytest.param("paper_dense", "y", ["age", "gender"], ["age", "gender"], marks=pytest.mark.slow),
+        pytest.param("paper_sparse", "y", ["age", "gender"], ["age", "gender"], marks=pytest.mark.slow),
+    ],
+)
+def test_default_fits_match_stan(name, outcome, x, w):
+    fit = tj.fit(real(name, outcome, x, w))
+    stan = pd.read_csv(SHARED / "baselines" / "reference" / f"{name}.csv", index_col="parameter")
+    ours = fit.summary().loc[stan.index]
+    distance, ratio = (ours["mean"] - stan["mean"]).abs() / stan["sd"], ours["sd"] / stan["sd"]
+    print(f"{name}: means within {distance.max():.2f} SD; SD ratios {ratio.min():.2f} to {ratio.max():.2f}")
+    assert fit.diagnostics.problems == []
+    assert (distance < [0.5 if "_sd" in p or "length_scale" in p else 0.25 for p in stan.index]).all(), distance
+    assert ratio.between(0.75, 1.25).all(), ratio
+
+
+def assert_near(fit, coefficients, variances):
+    """Coefficients within a quarter of a posterior SD; REML variance parameters, which are modes, within one."""
+    table = fit.summary()
+    distance = (table["mean"] - [*coefficients, *variances]).abs() / table["sd"]
+    print(table.assign(distance=distance))
+    assert fit.diagnostics.problems == []
+    assert (distance < [0.25] * len(coefficients) + [1] * len(variances)).all(), distance
+
+
+SLEEP = {"subject": "Subject", "time": "Days"}
+
+
+def test_sleepstudy_matches_lme4():
+    fit = tj.fit(real("sleepstudy", "Reaction", ["Days"], None, {"slopes": ["Days"]}, **SLEEP))
+    assert_near(fit, [251.405, 10.467], [24.74, 5.92, 0.07, 25.59])
+
+
+@pytest.mark.slow
+def test_the_largest_sleepstudy_likelihood_is_lme4s():
+    from scipy import optimize
+
+    model = tj.compile_model(real("sleepstudy", "Reaction", ["Days"], None, {"slopes": ["Days"]}, **SLEEP))
+
+    def loss(x):
+        values = [x[:1], x[1], x[2:4], x[4:5], x[5]]
+        return -model.log_likelihood({v.name: x for v, x in zip(model.inputs.variables, values, strict=True)}).sum()
+
+    found = optimize.minimize(loss, [10, 300, 35, 6, 0.5, 25], bounds=[(None, None)] * 4 + [(-0.99, 0.99), (1, None)])
+    assert -found.fun == pytest.approx(-875.970, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_pbc_matches_nlme():
+    spec = real(
+        "pbc", "log(serBilir)", ["drug*year"], None, {"slopes": ["year"]}, time="year", reference={"drug": "placebo"}
+    )
+    assert_near(tj.fit(spec), [0.5630, -0.1332, 0.1798, -0.0044], [0.9986, 0.1722, 0.417, 0.3489])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "data"),
+    [
+        (
+            ("renal_haematocrit", "haematocrit", ["time", "gender", "age"], ["gender", "age"]),
+            {"follow_up_end": "I(end - 1)"},
+        ),
+        (("nafld_hdl", "hdl", ["days", "age", "male"], ["age", "male"]), {"time": "days", "follow_up_end": "futime"}),
+    ],
+    ids=["renal", "nafld"],
+)
+def test_large_cohorts_converge_in_under_3_gb(arguments, data, tmp_path):
+    (tmp_path / "model.yaml").write_text(dump_spec(real(*arguments, **data)))
+    process = subprocess.Popen(command("fit", "model.yaml"), cwd=tmp_path)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    assert usage.ru_maxrss * 1024 < 3e9
+
+
+def test_copies_in_health_records_are_counted_once():
+    text = tj.check(real("nafld_hdl", "hdl", ["days"], ["age"], time="days", follow_up_end="futime"))
+    assert "1,356 rows that copied another" in text
+
+
+def test_last_gaps_that_are_too_long_are_pointed_out():
+    def check(end):
+        return tj.check(real("renal_haematocrit", "haematocrit", ["time"], ["age"], follow_up_end=end))
+
+    assert "Warning: The last gap" in check("end")
+    assert "Warning" not in check("I(end - 1)")
+
+
+@pytest.mark.slow
+def test_a_large_cohort_gives_the_same_draws_on_one_core_and_in_python(tmp_path):
+    spec = real(
+        "nafld_hdl", "hdl", ["bs(days, df=5)*male", "age"], ["age", "male"], time="days", follow_up_end="futime"
+    )
+    (tmp_path / "model.yaml").write_text(dump_spec(spec))
+    short = ["sampler.warmup=50", "sampler.draws=10", "sampler.chains=2"]
+    assert run_cli("fit", "model.yaml", *(f"--set={x}" for x in short), cwd=tmp_path, cores=1).returncode == 3
+    code = f"import tfp_joint as tj; tj.fit(tj.load_spec('model.yaml', {short})).save('plain')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=plain_environment(), check=True)
+    first, second = (tj.load_fit(tmp_path / name).datatree["posterior"] for name in ("model_fit", "plain"))
+    assert first.equals(second)
