@@ -69,6 +69,12 @@ def command(*arguments, tensorflow=True, cores=None):
     return [sys.executable, "-c", code, *map(str, arguments)]
 
 
+def plain_environment():
+    """Without the settings that the tests' own process took from the command line."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "XLA_"))}
+
+
 def run_cli(*arguments, cwd=None, **options):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "XLA_"))}
-    return subprocess.run(command(*arguments, **options), capture_output=True, text=True, cwd=cwd, env=environment)
+    return subprocess.run(
+        command(*arguments, **options), capture_output=True, text=True, cwd=cwd, env=plain_environment()
+    )

@@ -31,7 +31,7 @@ def test_every_key_and_function_is_documented():
 def test_the_registry_example_is_understood(tmp_path):
     assert "100 subjects" in tj.check(tj.write_starter_spec(REGISTRY / "encounters.csv", tmp_path / "model.yaml"))
     text = tj.check(REGISTRY / "model.yaml")
-    assert "Intercept + Visit date + Sex[T.Female] + ever(Pseudomonas)" in text
+    assert "Intercept + Visit date + Sex[T.Female] + Pseudomonas" in text
     assert "Warning" not in text
 
 

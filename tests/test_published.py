@@ -2,12 +2,13 @@
 
 import os
 import subprocess
+import sys
 
 import pandas as pd
 import pytest
 
 import tfp_joint as tj
-from support import SHARED, command, make_spec, needs_shared
+from support import SHARED, command, make_spec, needs_shared, plain_environment, run_cli
 from tfp_joint.spec import dump_spec
 
 pytestmark = needs_shared

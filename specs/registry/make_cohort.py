@@ -20,7 +20,7 @@ def export(folder: Path, seed: int = 2024) -> None:
         "Visit date": dates(visits["time"]),
         "FEV1 (% pred)": visits["fev1"].mask(random.random(len(visits)) < 0.03),
         "Pseudomonas": pd.Series(random.binomial(1, 0.05, len(visits)), dtype="Int64").mask(
-            later & (random.random(len(visits)) < 0.2)
+            later & (visits["age"] > -6) & (random.random(len(visits)) < 0.2)
         ),
     }
     patients = {

@@ -11,7 +11,7 @@ data:
   reference: {Sex: Male}
 longitudinal:
   outcome: FEV1 (% pred)
-  covariates: [Visit date, Sex, ever(Pseudomonas)]
+  covariates: [Visit date, Sex, Pseudomonas]
   random_effects: {process: exponential}
 visits:
   covariates: [Visit date, Sex]

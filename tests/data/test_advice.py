@@ -33,6 +33,11 @@ def test_a_fixed_effect_under_another_name_counts(covariates):
     assert warnings(f"longitudinal.covariates={covariates}") == []
 
 
+def test_history_that_a_filter_hides():
+    (found,) = warnings("longitudinal.covariates=[age, ever(time > 2)]", "data.where=time > 1")
+    assert "ever(time > 2) cannot see the values" in found
+
+
 def test_a_window_in_years_on_a_scale_of_days():
     frame = pd.read_csv(PAPER / "cohort.csv").assign(time=lambda f: f["time"] * 365, end=5 * 365)
     (found,) = warnings("visits.covariates=[visit_count(7)]", frame=frame)

@@ -10,7 +10,7 @@ from tfp_joint.components import Scales
 from tfp_joint.data.design import Design
 from tfp_joint.data.plan import END
 from tfp_joint.data.rows import Rows
-from tfp_joint.errors import counted
+from tfp_joint.errors import counted, listing
 from tfp_joint.spec.terms import arguments_of
 
 
@@ -25,6 +25,13 @@ def warnings(
                 f"{counted(joined, 'gap')} joined across rows that `where` left out, which are taken not to be "
                 "visits. If they were visits, set `data.excluded_visits: all`, or the gaps are too long."
             )
+    looking_back = [factor.label for _, factor in rows.plan.factors() if factor.calls("ever", "lag")]
+    if looking_back and len(rows.other_visits):
+        yield (
+            f"{listing(dict.fromkeys(looking_back))} cannot see the values in the "
+            f"{counted(len(rows.other_visits), 'row')} that `where` left out. To use those too, keep the rows and "
+            "empty their outcome, or add the history to the table as a column."
+        )
     yield from _slopes_without_means(fixed, slopes)
     yield from _windows(rows, scales)
 
