@@ -63,7 +63,7 @@ def test_the_largest_sleepstudy_likelihood_is_lme4s():
     model = tj.compile_model(real("sleepstudy", "Reaction", ["Days"], None, {"slopes": ["Days"]}, **SLEEP))
 
     def loss(x):
-        values = [x[:1], x[1], x[2:4], x[4:5], x[5]]
+        values = [x[:1], x[2:4], x[4:5], x[5], x[1]]
         return -model.log_likelihood({v.name: x for v, x in zip(model.inputs.variables, values, strict=True)}).sum()
 
     found = optimize.minimize(loss, [10, 300, 35, 6, 0.5, 25], bounds=[(None, None)] * 4 + [(-0.99, 0.99), (1, None)])

@@ -61,3 +61,12 @@ def test_the_schema_accepts_real_specs_and_rejects_slips():
         {"priors": {"association": prior | {"sd": 1}}},
     ):
         assert not validator.is_valid(spec | slip)
+
+
+def test_init_takes_a_worksheet_and_prefers_the_finer_id(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        for name in ("2023", "2024"):
+            frame = small_frame().rename(columns={"id": "patient_id"})
+            frame.set_axis(pd.Index(frame["sex"], name="site_id")).to_excel(book, sheet_name=name, merge_cells=False)
+    spec = tj.load_spec(tj.write_starter_spec(tmp_path / "book.xlsx", tmp_path / "model.yaml", "2024"))
+    assert (spec.data.subject, spec.data.sheet) == ("patient_id", "2024")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfp_joint.api import check, compile_model, fit
-    from tfp_joint.errors import DataError, JointModelError, SpecError, StorageError
+    from tfp_joint.components import describe_components, load_plugin, register
+    from tfp_joint.errors import DataError, JointModelError, PluginError, SpecError, StorageError
     from tfp_joint.results.fit import Fit, load_fit
     from tfp_joint.spec import Spec, load_spec, spec_schema
     from tfp_joint.starter import copy_examples, write_starter_spec
@@ -14,15 +15,19 @@ __all__ = [
     "DataError",
     "Fit",
     "JointModelError",
+    "PluginError",
     "Spec",
     "SpecError",
     "StorageError",
     "check",
     "compile_model",
     "copy_examples",
+    "describe_components",
     "fit",
     "load_fit",
+    "load_plugin",
     "load_spec",
+    "register",
     "spec_schema",
     "write_starter_spec",
 ]
@@ -30,7 +35,8 @@ __all__ = [
 # Each name is imported at its first use, so that a command loads only the libraries that it needs.
 _HOMES = {
     "api": ("check", "compile_model", "fit"),
-    "errors": ("DataError", "JointModelError", "SpecError", "StorageError"),
+    "components": ("describe_components", "load_plugin", "register"),
+    "errors": ("DataError", "JointModelError", "PluginError", "SpecError", "StorageError"),
     "results.fit": ("Fit", "load_fit"),
     "spec": ("Spec", "load_spec", "spec_schema"),
     "starter": ("copy_examples", "write_starter_spec"),

@@ -20,6 +20,10 @@ class DataError(JointModelError):
     """The data cannot be used as the spec describes them."""
 
 
+class PluginError(JointModelError):
+    """A component cannot be found, loaded or registered."""
+
+
 class StorageError(JointModelError):
     """A fit cannot be saved to, or read from, the folder given."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfp_joint.backend import tf
+from tfp_joint.components.registry import entry_of
 from tfp_joint.errors import JointModelError
 from tfp_joint.inference.chains import Chains, available_cores, compile_chunk
 from tfp_joint.inference.nuts import Transitions
@@ -146,8 +147,10 @@ def _as_fit(model: Model, run: _Run) -> Fit:
         for name, spread in blueprint.prior_spread.items()
         if run.values[name].std() > 0.4 * spread
     ]
+    components = blueprint.spec.components().values()
     attributes = {
         "spec": dump_spec(blueprint.spec.model_copy(update={"sampler": run.settings})),
+        "plugins": [[x.kind, x.name, entry_of(x).provider] for x in components if not entry_of(x).built_in],
         "priors": blueprint.priors,
         "data": describe_data(blueprint.cohort),
         "notes": blueprint.cohort.notes,

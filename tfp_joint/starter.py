@@ -28,7 +28,7 @@ _TEMPLATE = """\
 # The columns:
 {columns}
 data:
-  path: {path}
+  path: {path}{worksheet}
   subject: {subject}  # guess
   time: {time}  # guess; numbers or dates
 {end}
@@ -67,11 +67,15 @@ def copy_examples(folder: str | os.PathLike[str] = "specs") -> Path:
         raise StorageError(f"Cannot create {folder}: {error.strerror}. Choose another with --out.") from None
 
 
-def write_starter_spec(data: str | os.PathLike[str], path: str | os.PathLike[str] = "model.yaml") -> Path:
-    """Write a commented spec for the visit table `data` to a new file."""
+def write_starter_spec(
+    data: str | os.PathLike[str], path: str | os.PathLike[str] = "model.yaml", sheet: str | None = None
+) -> Path:
+    """Write a commented spec for the visit table `data`, or for one `sheet` of a workbook, to a new file."""
     data, path = Path(data), Path(path)
     near = data.resolve().is_relative_to(folder := path.resolve().parent)
-    text = _starter(read_sheet(data, None), data.resolve().relative_to(folder) if near else data.resolve())
+    text = _starter(
+        read_sheet(data, None, worksheet=sheet), data.resolve().relative_to(folder) if near else data.resolve(), sheet
+    )
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
@@ -80,13 +84,16 @@ def write_starter_spec(data: str | os.PathLike[str], path: str | os.PathLike[str
     return path
 
 
-def _starter(sheet: Sheet, path: Path) -> str:
+def _starter(sheet: Sheet, path: Path, worksheet: str | None) -> str:
     names = list(sheet.cells.columns[~sheet.cells.columns.duplicated(keep=False)])
+    names = [name for name in names if sheet.cells[name].head(100).map(pd.api.types.is_scalar).astype(bool).all()]
     if len(names) < 3:
         raise DataError(f"{sheet.name} needs columns for the subject, time and outcome, and has: {listing(names)}.")
     repeating = [name for name in names if sheet.cells[name].astype("str").duplicated().any()] or names
-    subject = _best(repeating, _SUBJECT)
-    cells, everything = Cells(sheet, Data(subject=subject, time=subject)), np.arange(len(sheet.cells))
+    subject = _best(
+        sorted(repeating, key=lambda name: -sheet.cells[name].astype("str").nunique()), _SUBJECT, repeating[0]
+    )
+    cells, everything = Cells(sheet, Data(subject=subject, time=subject), names), np.arange(len(sheet.cells))
     ids, notes, columns = pd.factorize(sheet.cells[subject])[0], {subject: "subject ids"}, {}
     for name in names:
         if name != subject:
@@ -116,6 +123,7 @@ def _starter(sheet: Sheet, path: Path) -> str:
     return _TEMPLATE.format(
         columns="\n".join(printable(f"#   {name}: {notes[name]}") for name in names),
         end=f"{end} when follow-up ends: a column, one number or date, or last_visit",
+        worksheet=f"\n  sheet: {_quoted(worksheet)}" if worksheet else "",
         visits=_JOINT if ends else _OUTCOME_ONLY,
         **{
             key: _quoted(x)
@@ -124,9 +132,9 @@ def _starter(sheet: Sheet, path: Path) -> str:
     )
 
 
-def _best(names: list[str], patterns: tuple[str, ...]) -> str:
-    """The name that matches the earliest pattern, or else the first."""
-    return next((name for pattern in patterns for name in names if re.search(pattern, name.lower())), names[0])
+def _best(names: list[str], patterns: tuple[str, ...], default: str | None = None) -> str:
+    """The name that matches the earliest pattern; or else the `default`, or the first."""
+    return next((x for pattern in patterns for x in names if re.search(pattern, x.lower())), default or names[0])
 
 
 def _describe(column: Column, varies: bool) -> str:

@@ -27,6 +27,18 @@ Overrides = Annotated[
 ]
 
 
+def _load_plugins(files: list[Path] | None) -> list[Path] | None:
+    for file in files or ():
+        tj.load_plugin(file)
+    return files
+
+
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", callback=_load_plugins, help="Run a script that registers components."),
+]
+
+
 class Device(StrEnum):
     """Where to sample."""
 
@@ -62,9 +74,9 @@ def fit(
     overrides: Overrides = None,
     device: Annotated[Device, typer.Option(help="Where to sample.")] = Device.cpu,
     force: Annotated[bool, typer.Option("--force", help="Replace a fit that is already in DIR.")] = False,
+    _: Plugins = None,
 ) -> None:
     """Fit a model, print its summary and save it."""
-    tune_for_tensorflow()
     from tfp_joint.results.storage import check_destination
 
     loaded, out = tj.load_spec(spec, overrides or ()), out or Path(f"{spec.stem}_fit")
@@ -80,13 +92,13 @@ def fit(
 
 
 @app.command()
-def check(spec: SpecFile, data: DataFile = None, overrides: Overrides = None) -> None:
+def check(spec: SpecFile, data: DataFile = None, overrides: Overrides = None, _: Plugins = None) -> None:
     """Validate a spec and its data. Show the data as understood, the model and its priors."""
     print(tj.check(tj.load_spec(spec, overrides or ()), data))
 
 
 @app.command()
-def summary(folder: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit.")]) -> None:
+def summary(folder: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit.")], _: Plugins = None) -> None:
     """Print the estimates and diagnostics of a saved fit."""
     print(tj.load_fit(folder))
 
@@ -97,18 +109,25 @@ def init(
     out: Annotated[
         Path | None, typer.Option(metavar="PATH", help="By default model.yaml; or, for the examples, the folder specs.")
     ] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet of DATA.")] = None,
 ) -> None:
     """Write a commented starter spec for DATA or, without it, copy the shipped examples. Nothing is overwritten."""
     if data is None:
         folder = tj.copy_examples(out or "specs")
         print(printable(f"Copied the examples to {folder}. Try: tfp-joint fit {folder / 'paper' / 'GP_JM.yaml'}"))
     else:
-        spec = tj.write_starter_spec(data, out or "model.yaml")
+        spec = tj.write_starter_spec(data, out or "model.yaml", sheet)
         print(printable(f"Wrote {spec}. Correct its guesses, then run: tfp-joint check {spec}"))
 
 
 @app.command()
-def schema() -> None:
+def components(_: Plugins = None) -> None:
+    """List the hazards, associations and processes that a spec can name, with their options."""
+    print(tj.describe_components())
+
+
+@app.command()
+def schema(_: Plugins = None) -> None:
     """Print the JSON Schema of a spec, for completion in editors."""
     print(json.dumps(tj.spec_schema(), indent=2))
 
@@ -117,6 +136,7 @@ def run() -> None:
     """The entry point."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a draft is cleared away, as on Ctrl-C
+    tune_for_tensorflow()  # before any plug-in can import it
     status: object = 0
     try:
         app(prog_name="tfp-joint")

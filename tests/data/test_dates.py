@@ -102,7 +102,9 @@ def test_day_and_month_are_never_guessed():
     with pytest.raises(tj.DataError, match=r"day or the month could be first\. Set `data\.date_format`"):
         cohort_of(frame)
     same(cohort_of(frame, date_format="%d/%m/%Y"), cohort_of(EARLY))
-    same(cohort_of(frame.assign(born="25/12/1990")), cohort_of(EARLY))
+    with pytest.raises(tj.DataError, match="day or the month"):  # an unused column may come from elsewhere
+        cohort_of(frame.assign(born="12/25/1990"))
+    same(cohort_of(frame.assign(end="25/12/2020")), cohort_of(EARLY.assign(end=pd.Timestamp("2020-12-25"))))
 
 
 @pytest.mark.parametrize(
@@ -145,3 +147,67 @@ def test_a_spreadsheets_day_numbers_are_not_taken_for_times_unasked():
 def test_an_origin_for_numbers_is_not_ignored():
     with pytest.raises(tj.DataError, match="an origin is for dates"):
         cohort_of(DAYS, time_origin="age")
+
+
+MONTHLY = DATED.assign(**{name: DATED[name].dt.to_period("M").dt.start_time for name in ("time", "end")})
+
+
+@pytest.mark.parametrize("form", ["%Y%m", "%m.%Y", "%Y-%m", "%m/%Y", "%b-%y", "%d%m%Y", "%A, %B %d, %Y"])
+def test_any_given_format_is_followed(form):
+    same(cohort_of(written(form, MONTHLY), date_format=form), cohort_of(MONTHLY))
+
+
+def test_dates_stored_as_integers_get_their_leading_zero_back():
+    frame = written("%d%m%Y").astype({"time": int, "end": int})
+    same(cohort_of(frame, date_format="%d%m%Y"), in_units(365.25))
+    with pytest.raises(tj.DataError, match="not like dates written as %Y%m%d"):
+        cohort_of(DAYS, date_format="%Y%m%d")
+
+
+@pytest.mark.parametrize("form", ["%d/%M/%Y", "%D/%m/%Y", "%d/%d/%Y", "dd/mm/yyyy"])
+def test_a_wrong_format_is_refused(form):
+    with pytest.raises(ValueError, match="give the year"):
+        cohort_of(written("%d/%m/%Y"), date_format=form)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"where": "time > 01/02/2012"},
+        {"follow_up_end": "31-12-2020"},
+        {"where": "time < 2015"},
+        {"where": "time > 2012-1-5"},
+    ],
+)
+def test_a_date_in_a_term_is_never_arithmetic(data):
+    with pytest.raises(tj.SpecError, match="2020-01-31"):
+        cohort_of(DATED, **data)
+
+
+def test_a_filter_on_time_and_the_model_share_their_origin():
+    same(cohort_of(DATED, where="time >= 0.5"), in_units(365.25, where="time >= 0.5"))
+    late = cohort_of(DATED, where="time >= 2012-01-01")
+    same(late, cohort_of(DATED[DATED["time"] >= "2012"]))
+    assert any("first row that `where` keeps" in note for note in late.notes)
+
+
+def test_a_half_converted_workbook_is_refused():
+    swapped = DATED["time"].map(lambda x: x.strftime("%d/%m/%Y") if x.day > 12 else x.replace(day=x.month, month=x.day))
+    with pytest.raises(tj.DataError, match="half converted"):
+        cohort_of(DATED.assign(time=swapped))
+
+
+@pytest.mark.parametrize(("name", "date"), [("end", "9999-12-31"), ("time", "1900-01-01"), ("born", "1900-01-01")])
+def test_placeholders_are_not_dates(name, date):
+    frame = written("%Y-%m-%d")
+    frame.loc[frame["id"] == "P03", name] = date
+    with pytest.raises(tj.DataError, match="stands for none"):
+        cohort_of(frame, time_origin="born")
+    if name == "end":
+        assert cohort_of(frame, follow_up_end="minimum(end, 2020-12-31)").gap.max() < 10
+        with pytest.raises(tj.DataError, match="100 times further"):
+            cohort_of(DAYS.assign(end=999_999))
+
+
+def test_an_unused_column_of_lists_is_harmless():
+    same(cohort_of(written("%d/%m/%Y").assign(codes=[[1, 2]] * len(DATED))), in_units(365.25))

@@ -63,6 +63,12 @@ TEXTS = {
     "row names": FRAME.to_csv(),
     "id last": FRAME[FRAME.columns[::-1]].to_csv(index=False),
     "notes": FRAME.assign(note='it\'s "fine";\nor not, | maybe').to_csv(index=False),
+    "rows of nothing": CSV.replace("\nP03", "\n\t\nNA,NA,NA,NA,NA,NA\nP03", 1),
+    "title that names the id": "Sorted by,id,and,time\n" + CSV,
+    "late trailing commas": CSV + "\n" * 100 + CSV.splitlines()[-1] + ",,,,\n",
+    "rows that end at their last cell": CSV.replace("sex,y", "sex,y,note")
+    .replace("\nP03", ",seen\nP03", 1)
+    .replace(",\n", ",,x\n"),
     "repeated header": CSV.replace("\nP03", "\nid,time,end,age,sex,y\nP03", 1),
     **{f"missing as {mark}": FRAME.to_csv(index=False, na_rep=mark) for mark in ("NA", ".", " ", "#N/A", "NULL")},
 }
@@ -190,7 +196,7 @@ def test_text_that_is_not_a_plain_category_needs_c():
     assert cohort_of(stages, ["C(sex)"]).fixed.labels == ("C(sex)[T.3a]", "C(sex)[T.10]")
     with pytest.raises(tj.SpecError, match="numbers with units"):
         cohort_of(FRAME.assign(sex=FRAME["age"].round().astype(str) + " kg"))
-    with pytest.raises(tj.SpecError, match="text with 100 values"):
+    with pytest.raises(tj.SpecError, match="has 100 labels"):
         cohort_of(small_frame(100).assign(sex=lambda frame: frame["id"]))
     assert cohort_of(FRAME.replace({"male": "None"})).fixed.labels[1] == "sex[T.None]"
 
@@ -220,6 +226,57 @@ def test_thousands_and_decimals_are_never_guessed(save):
     assert cohort_of(save(FRAME.assign(y=commas["y"]).to_csv(index=False, sep=";", decimal=","))).outcome.min() == 1
 
 
+def test_unused_columns_do_not_set_the_decimal_mark(save):
+    whole = FRAME.assign(time=FRAME["time"].mul(100).round().astype(int), end=999, age=np.arange(len(FRAME)))
+    litres = whole.assign(y=[f"{2 + i / 1000:.3f}" for i in range(len(FRAME))])
+    assert cohort_of(save(litres.assign(drugs="1,2").to_csv(index=False))).outcome.max() < 3
+    european = litres.assign(y=litres["y"].str.replace(".", ","), version="2.1")
+    with pytest.raises(tj.DataError, match="decimals or thousands"):
+        cohort_of(save(european.to_csv(index=False, sep=";")))
+
+
+def test_one_cell_with_the_other_mark_is_not_a_thousand_times_larger():
+    with pytest.raises(tj.DataError, match="'2,345' could have decimals"):
+        cohort_of(FRAME.assign(y=["2,345", *FRAME["y"][1:].astype(str)]))
+
+
+def test_stored_numbers_have_no_decimal_mark(tmp_path):
+    mixed = FRAME.assign(y=FRAME["y"] + 0.001)
+    mixed.assign(age=FRAME["age"].astype(str).str.replace(".", ",")).to_excel(tmp_path / "book.xlsx", index=False)
+    for data in ({}, {"decimal": ","}):
+        assert_same_cohort(cohort_of(tmp_path / "book.xlsx", **data), cohort_of(mixed), exact=False)
+
+
+def test_single_precision_keeps_its_thresholds(tmp_path):
+    narrow = FRAME.astype(dict.fromkeys(("time", "end", "age", "y"), "float32")).rename(columns={"end": "End"})
+    narrow.to_stata(tmp_path / "visits.dta", write_index=False, version=118)
+    for source in (narrow, tmp_path / "visits.dta"):
+        assert_same_cohort(cohort_of(source), CLEAN)
+
+
+@pytest.mark.parametrize("kind", ["dta", "sav"])
+def test_value_labels(kind, tmp_path):
+    frame = FRAME.assign(sex=np.resize([1, 2, 3, 4], len(FRAME)), age=FRAME["age"].round().astype(int))
+    labels = {"sex": {1: "mild", 2: "grave", 3: "other", 4: "other"}, "age": {999: "refused"}}
+    getattr(pyreadstat, f"write_{kind}")(frame, path := tmp_path / f"visits.{kind}", variable_value_labels=labels)
+    assert cohort_of(path).fixed.labels == ("age", "sex[T.grave]", "sex[T.other]")
+
+
+def test_filters_compare_text_as_written(save):
+    path = save(CSV.replace("P00", "007").replace("P01", "7"))
+    assert {"007", "7"} & set(cohort_of(path, where="id != 007").ids) == {"7"}
+    assert any("different subjects" in warning and "007" in warning for warning in cohort_of(path).warnings)
+    stray = FRAME.astype({"age": object})
+    stray.loc[10, "age"] = "<5"
+    assert len(cohort_of(stray, where='age != "<5"').time) == len(FRAME) - 1
+
+
+def test_merged_spellings_are_noted(save):
+    assert "sex: letter case does not count, so these join another label: 'MALE', 'Féminin'." in [
+        note.replace("'Féminin', 'MALE'", "'MALE', 'Féminin'") for note in cohort_of(save(TEXTS["label case"])).notes
+    ]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -229,6 +286,11 @@ def test_thousands_and_decimals_are_never_guessed(save):
         ("id,time,end,age,sex,y\n", "no rows of data"),
         ("", "empty"),
         (CSV + "Total,,,,,\n", "is empty or not finite in 1 row"),
+        (CSV.replace("\nP03,0.0", "\nP03", 1), "fewer cells than the header"),
+        (CSV[:-9], "cut short"),
+        (CSV.replace("\n", ",\n").replace("y,\n", "y,note\n").replace(",\nP03", ',"\nP03', 2), "quotation mark"),
+        (CSV.replace("\nP03", "\nid,time,end,y,sex,age\nP03", 1), "second header"),
+        (CSV.replace(",", " "), "has one column"),
         (CSV + 'P99,"0,1,2\n', "Cannot read"),
     ],
 )
@@ -262,6 +324,10 @@ class TestTwoTables:
         assert_same_cohort(found, CLEAN)
         assert "1 subject of people.csv with no visit: not used: P99." in found.notes
         assert_same_cohort(self.join(save, self.subjects, FRAME), CLEAN)
+
+    def test_a_column_in_both_may_differ_in_case_and_empty_cells(self, save):
+        visits = FRAME.assign(sex=FRAME["sex"].str.upper().where(FRAME.index % 3 > 0))
+        assert_same_cohort(self.join(save, self.subjects, visits), CLEAN)
 
     def test_unmatched_ids_are_reported(self, save):
         with pytest.raises(tj.DataError, match=r"1 id of the frame not in people\.csv: P03\. Unmatched there: P3\."):

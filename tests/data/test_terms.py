@@ -243,3 +243,20 @@ def test_any_text_is_a_design_or_a_clear_error(tokens):
         assert "covariate" in str(error)
     else:
         assert np.isfinite(found.to_numpy()).all()
+
+
+def test_carrying_forward_leaves_fill_and_is_missing_alone():
+    frame = small_frame().assign(dose=lambda f: f["age"].where(f.index % 3 != 1))
+    spec = make_spec(["fill(dose, 0)", "is_missing(dose)"], None)
+    carried = prepare_cohort(spec.with_data(missing="carry_forward"), frame)
+    np.testing.assert_array_equal(carried.fixed.matrix, prepare_cohort(spec, frame).fixed.matrix)
+
+
+def test_a_category_has_one_reference_level():
+    with pytest.raises(tj.SpecError, match="different reference"):
+        tj.check(make_spec(['C(sex, reference="male")'], ['C(sex, reference="female")']), small_frame())
+
+
+def test_a_wrong_subject_and_wrong_terms_are_reported_together():
+    with pytest.raises(tj.SpecError, match=r"(?s)3 problems.*no column 'ids'.*whole number.*'agee'"):
+        tj.check(make_spec(["poly(age, 2.5)"], ["agee"], data={"subject": "ids"}), small_frame())

@@ -13,7 +13,6 @@ from tfp_joint.model.compiler import log_posterior
 FRAME = small_frame()
 VALUES = {
     "longitudinal": [-0.5],
-    "intercept_at_mean": 74.0,
     "random_sd_at_mean": [2.0, 0.3],
     "random_partial_corr_at_mean": [0.5],
     "process_sd": 1.5,
@@ -24,6 +23,7 @@ VALUES = {
     "visits_log_rate_at_mean": 0.5,
     "frailty_sd": 0.4,
     "association_at_mean": -2.0,
+    "intercept_at_mean": 74.0,
 }
 
 

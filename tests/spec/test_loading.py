@@ -5,6 +5,7 @@ import codecs
 import pytest
 
 import tfp_joint as tj
+from support import PAPER
 from tfp_joint import limits
 from tfp_joint.spec import dump_spec
 
@@ -184,3 +185,21 @@ def test_a_spec_past_a_limit_is_refused(load, text):
 def test_what_is_no_spec_is_refused(load, text):
     with pytest.raises(tj.SpecError):
         load(text)
+
+
+def test_overrides_take_text_as_typed_and_remove_only_real_keys():
+    path = PAPER / "GP_JM.yaml"
+    data = tj.load_spec(path, ["data.date_format=%d/%m/%Y", "data.decimal=,", "data.where=`age` > 6"]).data
+    assert (data.date_format, data.decimal, data.where) == ("%d/%m/%Y", ",", "`age` > 6")
+    assert tj.load_spec(path, ["visits="]) == tj.load_spec(PAPER / "GP_null.yaml", ["data.follow_up_end=end"])
+    assert tj.load_spec(PAPER / "GP_null.yaml", ["visits.covariates=", "sampler.seed="]).visits is None
+    with pytest.raises(tj.SpecError, match="Did you mean 'seed'"):
+        tj.load_spec(path, ["sampler.sead="])
+
+
+@pytest.mark.parametrize(("text", "joint"), [("", True), ("{}", True), ("null", False), ("~", False)])
+def test_null_visits_mean_none(text, joint, tmp_path):
+    (tmp_path / "spec.yaml").write_text(
+        f"data: {{subject: id, time: t, follow_up_end: e}}\nlongitudinal: {{outcome: y}}\nvisits: {text}"
+    )
+    assert (tj.load_spec(tmp_path / "spec.yaml").visits is not None) == joint

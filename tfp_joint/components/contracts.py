@@ -1,20 +1,34 @@
 """What a hazard, an association and a process must provide.
 
 A component is a frozen Pydantic model whose fields are its options in the spec. It never sees masks,
-padding or chains. `values` maps its parameters' names to tensors of shape [..., 1], which broadcast against
-rows; `...` is any batch of draws. The linear predictor is that of the centred visit covariates.
+padding or chains. `values` maps its parameters' names to float64 tensors of shape [..., 1], or [..., 1, size]
+for a vector, which broadcast against rows; `...` is any batch of draws. The linear predictor is that of the
+centred visit covariates.
 """
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from tfp_joint.backend import Tensor
+from tfp_joint.backend import Tensor, tf
 from tfp_joint.components.parameters import Parameter, Scales
 
 Values = Mapping[str, Tensor]
+TermList = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda x: [x] if isinstance(x, str) else x, json_schema_input_type=str | tuple[str, ...]),
+]
+"""The type of an option that lists terms. One term may stand for a list."""
+
+
+class Design(NamedTuple):
+    """What a component may know of each row."""
+
+    time: Tensor  # [rows], from the component's `time_origin`
+    covariates: Tensor  # [rows, columns], of its `terms`
+    centred: Tensor  # the same, less their means
 
 
 class Component(BaseModel):
@@ -23,11 +37,32 @@ class Component(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     kind: ClassVar[str]
-    name: ClassVar[str]  # set by `register`
+    name: ClassVar[str] = "unregistered"  # set by `register`
+
+    def terms(self) -> tuple[str, ...]:
+        """The covariates that it wants in its `Design` and `Scales`."""
+        return ()
+
+    def time_origin(self) -> float | None:
+        """The time from which it counts; None for each subject's first visit."""
+        return None
+
+    def prepare(self, scales: Scales) -> Self:
+        """A copy with the options that come from the data, such as knots, filled in. The fit saves this copy.
+
+        Raise `ValueError` for data or options that cannot work.
+        """
+        return self
 
     @abstractmethod
     def parameters(self, scales: Scales) -> list[Parameter]:
         """Its parameters, with default priors scaled to the data."""
+
+    def __reduce__(self) -> Any:
+        """Pickle by name, so that a worker process loads the plug-in for itself."""
+        from tfp_joint.components.registry import reduce
+
+        return reduce(self)
 
 
 class Hazard(Component):
@@ -36,16 +71,27 @@ class Hazard(Component):
     kind = "hazard"
 
     @abstractmethod
-    def log_hazard(self, values: Values, time: Tensor, linear_predictor: Tensor) -> Tensor:
+    def log_hazard(self, values: Values, time: Tensor, linear_predictor: Tensor, design: Design) -> Tensor:
         """The log hazard at a positive `time` since the last visit: [..., rows]."""
 
     @abstractmethod
-    def cumulative_hazard(self, values: Values, time: Tensor, linear_predictor: Tensor) -> Tensor:
+    def cumulative_hazard(self, values: Values, time: Tensor, linear_predictor: Tensor, design: Design) -> Tensor:
         """The hazard's integral from zero to `time`: [..., rows]."""
 
-    @abstractmethod
-    def inverse_cumulative_hazard(self, values: Values, target: Tensor, linear_predictor: Tensor) -> Tensor:
-        """The time at which the cumulative hazard reaches `target`: [..., rows]."""
+    def inverse_cumulative_hazard(
+        self, values: Values, target: Tensor, linear_predictor: Tensor, design: Design
+    ) -> Tensor:
+        """The time at which the cumulative hazard reaches `target`, by bisection: [..., rows].
+
+        It is astronomically large if the cumulative hazard never gets there.
+        """
+
+        def halve(log_time: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+            early = self.cumulative_hazard(values, tf.exp(log_time), linear_predictor, design) < target
+            return log_time + tf.where(early, step, -step), step / 2
+
+        start = tf.zeros_like(target + self.cumulative_hazard(values, tf.ones_like(target), linear_predictor, design))
+        return tf.exp(tf.while_loop(lambda _, step: step > 1e-14, halve, (start, tf.constant(128, tf.float64)))[0])
 
 
 class Association(Component):
@@ -53,11 +99,11 @@ class Association(Component):
 
     kind = "association"
 
-    exclude: tuple[str, ...] = ()
+    exclude: TermList = ()
     """Visit covariates to leave out of the linear predictor that this association sees."""
 
     @abstractmethod
-    def columns(self, values: Values, linear_predictor: Tensor) -> Tensor:
+    def columns(self, values: Values, linear_predictor: Tensor, design: Design) -> Tensor:
         """The factors that change from visit to visit: [..., rows, k]."""
 
     @abstractmethod
@@ -66,13 +112,17 @@ class Association(Component):
 
 
 class Process(Component):
-    """A Gaussian process over time: the first entry of a Markov state of dimension d."""
+    """A Gaussian process over time. With only a covariance, its cost is cubic in a subject's visits."""
 
     kind = "process"
 
     @abstractmethod
     def covariance(self, values: Values, times: Tensor, other_times: Tensor) -> Tensor:
         """The covariance of each pair of times, elementwise: [..., rows]."""
+
+
+class MarkovProcess(Process):
+    """A process that is the first entry of a Markov state of dimension d. Its cost is linear in the visits."""
 
     @abstractmethod
     def state_covariance(self, values: Values, times: Tensor) -> Tensor:

@@ -32,6 +32,9 @@ def warnings(
             f"{counted(len(rows.other_visits), 'row')} that `where` left out. To use those too, keep the rows and "
             "empty their outcome, or add the history to the table as a column."
         )
+    numbers = pd.Series(rows.ids, dtype="str").str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+    if len(alike := numbers[numbers.duplicated(keep=False)].sort_values()):
+        yield f"Ids are text, so these are different subjects: {listing(rows.ids[alike.index], 6)}. Is that right?"
     yield from _slopes_without_means(fixed, slopes)
     yield from _windows(rows, scales)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_joint import limits
-from tfp_joint.components import Scales
+from tfp_joint.components import MarkovProcess, Scales
 from tfp_joint.data import advice
 from tfp_joint.data.design import Design, build_design, check_rank
 from tfp_joint.data.gaps import find_gaps
@@ -16,6 +16,7 @@ from tfp_joint.data.selection import choose_rows
 from tfp_joint.data.source import Source
 from tfp_joint.errors import DataError, SpecError, counted, listing
 from tfp_joint.spec import Spec
+from tfp_joint.spec.schema import PROCESS, Key
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Cohort:
         gap: The gap that starts at the row, or 0 if none does.
         completed: Whether that gap ended in a visit, rather than with follow-up.
         fixed, slopes, visits: The covariates of the outcome, its random slopes and the visit hazard.
+        component_designs: The covariates that each component asked for, by its key in the spec.
         in_association: For each association, which columns of `visits` it sees.
         columns: The columns of the user's tables that the model reads.
         notes: What was counted once, filled, left out or assumed.
@@ -46,6 +48,7 @@ class Cohort:
     fixed: Design
     slopes: Design
     visits: Design
+    component_designs: dict[Key, Design]
     in_association: tuple[np.ndarray, ...]
     scales: Scales
     columns: pd.DataFrame
@@ -75,7 +78,7 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
 
     own = _outcome_column(rows)
     for key, expression in plan.factors():
-        if key[0] == "longitudinal" and own in expression.columns(lagged=False):
+        if key[0] != "visits" and own in expression.columns(lagged=False):
             raise SpecError(f"{spec.locate(*key)}: '{expression.label}' uses the outcome, which cannot predict itself.")
     fixed, slopes, visits = (build_design(rows, key, factors) for key in (FIXED, SLOPES, VISITS))
     visits = replace(visits, matrix=rows.timeline.visit_mean(visits.matrix))
@@ -85,6 +88,17 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
     check_rank(fixed, measured, spec.locate(*FIXED), "the rows with an outcome")
     check_rank(slopes, measured, spec.locate(*SLOPES), "the rows with an outcome", centre=intercept)
     check_rank(visits, gap > 0, spec.locate(*VISITS), "the visits that open a gap")
+
+    component_designs = {key: build_design(rows, key, factors) for key in spec.components()}
+    for key, design in component_designs.items():
+        component_designs[key] = replace(design, matrix=rows.timeline.visit_mean(design.matrix))
+        check_rank(component_designs[key], rows.timeline.opens, spec.locate(*key), "the rows used")
+    process, longest = spec.longitudinal.random_effects.process, np.bincount(rows.subject).max()
+    if process and not isinstance(process, MarkovProcess) and longest > limits.DENSE_VISITS:
+        raise DataError(
+            f"{spec.locate(*PROCESS)}: a subject has {longest:,} rows, past the limit of {limits.DENSE_VISITS:,} for a "
+            "process with no state-space form. Choose one that has, such as a Matérn."
+        )
 
     in_association = tuple(
         np.array(
@@ -117,6 +131,7 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
         fixed=fixed,
         slopes=slopes,
         visits=visits,
+        component_designs=component_designs,
         in_association=in_association,
         scales=scales,
         columns=pd.DataFrame({name: column.to_pandas() for (name, _), column in rows.columns.items()}),
@@ -136,11 +151,13 @@ def _outcome_column(rows: Rows) -> str | None:
 
 
 def _scales(rows: Rows, outcome: np.ndarray, gap: np.ndarray, completed: np.ndarray) -> Scales:
-    spans = np.bincount(rows.subject, gap * completed)
+    spans, time = np.bincount(rows.subject, gap * completed), rows.timeline.time
     return Scales(
         outcome_mean=float(outcome.mean()),
         outcome_sd=float(outcome.std()),
         gap=float(np.median(gap[completed])),
         span=float(np.median(spans[spans > 0])),
         visit_rate=float(completed.sum() / gap.sum()),
+        gaps=gap[completed],
+        times=time - time[np.searchsorted(rows.subject, rows.subject)],
     )

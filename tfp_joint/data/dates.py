@@ -1,5 +1,6 @@
 """Dates written as text. Day and month are told apart by the data or by the spec, never by a guess."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,27 @@ DATE = (
     rf"{_CLOCK}?"
 )
 COMPACT_DATE = r"(?:1[89]|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+
+
+def looks_numeric(form: str) -> bool:
+    """Whether dates in this format could be taken for numbers."""
+    return bool(re.fullmatch(r"(%[YymdjHMS])+(\.(%[YymdjHMS])+)?", form))
+
+
+def fit_format(text: pd.Series, form: str) -> pd.Series:
+    """The cells that are dates in this format, with a lost leading zero put back; the others are empty."""
+    if looks_numeric(form):
+        width = len(pd.Timestamp(0).strftime(form))
+        text = text.where(text.str.len().isin([width, width - (not form.startswith("%Y"))])).str.pad(
+            width, fillchar="0"
+        )
+    return text.where(pd.to_datetime(text, format=form, errors="coerce", utc=True).notna())
+
+
+def is_placeholder(days: np.ndarray) -> np.ndarray:
+    """Whether each date is one that databases write for none: around 1900-01-01, or from 2200 on."""
+    first, last, far = days_of(["1899-12-30", "1900-01-01", "2200-01-01"])
+    return np.asarray((days >= first) & (days <= last) | (days >= far))
 
 
 def read_dates(
@@ -52,6 +74,19 @@ def read_dates(
                 'first. Set `data.date_format`, such as "%d/%m/%Y" or "%m/%d/%Y".'
             )
     days = readings[orders[0]]
+    # A spreadsheet set to the other order converts the dates that it can, swapped, and leaves the rest as text.
+    iso = text.str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool)
+    late = np.asarray(pd.to_datetime(days[present], unit="D").day > 12)
+    if (
+        late.any()
+        and not late.all()
+        and (late != iso[present]).all()
+        and not text[present].str.contains("[A-Za-z]{3}").any()
+    ):
+        raise DataError(
+            f"The column '{name}' looks half converted by a spreadsheet: days after the 12th are text, and the others "
+            f"are dates, whose day and month are probably swapped: {cite(present & iso)}. Import the column as text."
+        )
     if "%y" in (given or "") and (future := present & (days > days_of([pd.Timestamp.now()])[0])).any():
         raise DataError(
             f"The column '{name}' has two-digit years that would be in the future: {cite(future)}. Write years in full."

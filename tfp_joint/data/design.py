@@ -44,8 +44,9 @@ def evaluate_factors(rows: Rows) -> dict[str, Factor]:
     evaluate = replace(rows.evaluate, timeline=timeline)
     if rows.plan.spec.data.missing == "carry_forward":
         filled = {key: x._replace(values=timeline.carry_forward(x.values)) for key, x in rows.columns.items()}
+        evaluate.unfilled = replace(evaluate)
         evaluate.column = lambda name, labels: filled[name, labels]
-    factors = {}
+    factors, references = {}, dict[str, object]()
     for key, expression in rows.plan.factors():
         with rows.plan.about(key, expression.label):
             node = expression.node
@@ -54,6 +55,8 @@ def evaluate_factors(rows: Rows) -> dict[str, Factor]:
             if column.kind == "date" or function_of(node) in BASES:
                 column = Column(evaluate.number(column))
             reference = ast.literal_eval(arguments["reference"]) if "reference" in arguments else None
+            if reference is not None and references.setdefault(expression.label, reference) != reference:
+                raise TermError("another term gives it a different reference level. Use one, in `data.reference`.")
             if len(names := expression.columns()) == 1 and reference is None:
                 reference = rows.plan.references.get(names[0])
             if column.kind == "label":
@@ -65,7 +68,7 @@ def evaluate_factors(rows: Rows) -> dict[str, Factor]:
                 no_history |= np.isnan(evaluate(call).values) & np.isnan(column.values)
         rows.refuse(np.isinf(column.values), f"The covariate '{expression.label}' is infinite or undefined")
         column = column._replace(values=np.where(no_history, 0, column.values))
-        if expression.label not in factors or reference is not None:
+        if expression.label not in factors or "reference" in arguments:
             factors[expression.label] = Factor(expression, column, no_history)
     return factors
 
@@ -77,7 +80,7 @@ def _with_reference(column: Column, reference: object, *, explicit: bool) -> Col
     examples = listing((repr(column.levels[i]) for i in present[:3]), 3)
     if not explicit and len(present) > limits.IMPLICIT_LEVELS:
         raise TermError(
-            f"the column is text with {len(present):,} values ({examples}…). If it is a category, put it in C()."
+            f"the column has {len(present):,} labels ({examples}…). If it really is a category, put it in C()."
         )
     if not explicit and len(present) > 2 and all(_WITH_UNIT.fullmatch(column.levels[i]) for i in present):
         raise TermError(f"the column holds numbers with units or signs ({examples}). Remove those, or put it in C().")

@@ -34,6 +34,7 @@ class Evaluator:
     days_per_unit: float
     origin: Callable[[], np.ndarray]  # for each row, the date at which time is zero
     timeline: Timeline | None = None
+    unfilled: "Evaluator | None" = None  # if `column` carries values forward, one that sees the empty cells
 
     def number(self, column: Column) -> np.ndarray:
         """A column as numbers. A date becomes the time since the origin."""
@@ -101,7 +102,19 @@ class Evaluator:
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Column:
         if isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, ast.Constant):
             left, right = right, left
-        first, second = self(left), self(right)
+        second = self(right)
+        # Against a word, a column is text, so that `x != "<5"` can leave out a stray cell.
+        word = (
+            isinstance(right, ast.Constant)
+            and second.kind == "label"
+            and not second.levels[0].replace(".", "").isdigit()
+        )
+        first = self.column(left.id, True) if word and isinstance(left, ast.Name) else self(left)
+        for date, number in ((first, second), (second, first)):
+            if (date.kind, number.kind) == ("date", "number") and (
+                np.abs(number.values) * self.days_per_unit > 1e5
+            ).all():
+                raise TermError("a number beside a date is a time since the origin. Write a date as 2020-01-31.")
         if first.kind == "label" and isinstance(op, ast.Eq | ast.NotEq):
             if isinstance(right, ast.Constant):
                 second = Column(np.full(self.size, float(level_of(first, right.value))))
@@ -120,7 +133,7 @@ class Evaluator:
         if function in HISTORY:
             past = self._history(function, arguments)
             return self._fill(past, arguments["first"]) if "first" in arguments else past
-        column = self(arguments["x"])
+        column = (self.unfilled if self.unfilled and function in ("is_missing", "fill") else self)(arguments["x"])
         if function == "I":
             return column
         if function == "is_missing":

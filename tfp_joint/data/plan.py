@@ -25,7 +25,7 @@ class Plan:
 
     def __init__(self, spec: Spec, source: Source) -> None:
         self.spec, self._source = spec, source
-        self._problems: list[str] = []
+        self._problems = list(source.problems)
         data, outcome = spec.data, spec.longitudinal
         end = None if data.follow_up_end == "last_visit" and not source.find("last_visit") else data.follow_up_end
         texts = {TIME: data.time, END: end, ORIGIN: data.time_origin, WHERE: data.where, OUTCOME: outcome.outcome}
@@ -37,6 +37,7 @@ class Plan:
 
         lists = {FIXED: outcome.covariates, SLOPES: outcome.random_effects.slopes}
         lists[VISITS] = spec.visits.covariates if spec.visits else ()
+        lists |= {key: component.terms() for key, component in spec.components().items()}
         self.terms: dict[Key, list[Term]] = {key: [] for key in lists}
         for key, entries in lists.items():
             for index, text in enumerate(entries):
@@ -56,6 +57,7 @@ class Plan:
                         f"{spec.locate('association', 'exclude')}: '{text}' is not a visit covariate. {advice}"
                     )
         raise_all(SpecError, self._problems)
+        source.trust([name for name, labels in self.model_columns() if not labels])
 
     def _column(self, text: str) -> Expression | None:
         found = self._source.find(text)

@@ -117,6 +117,8 @@ def evaluator_on(plan: Plan, source: Source, rows: np.ndarray, used: np.ndarray,
 
     @cache
     def origin() -> np.ndarray:
+        if source.origin is not None:
+            return np.asarray(source.origin[rows])
         key = ORIGIN if ORIGIN in plan.expressions else TIME
         with plan.about(key, plan.expressions[key].label):
             dates = evaluator(plan.expressions[key].node)

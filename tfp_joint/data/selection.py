@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfp_joint.data.design import Factor, evaluate_factors
-from tfp_joint.data.plan import WHERE, Plan
+from tfp_joint.data.plan import TIME, WHERE, Plan
 from tfp_joint.data.rows import Rows, evaluator_on
 from tfp_joint.data.source import Source
 from tfp_joint.errors import DataError, TermError, counted, listing, raise_all
@@ -67,6 +67,10 @@ def choose_rows(plan: Plan, source: Source, notes: list[str]) -> tuple[Rows, dic
             if filled := (np.isnan(column.values) & ~np.isnan(rows.timeline.carry_forward(column.values))).sum():
                 notes.append(f"{counted(filled, 'empty value')} of the covariate '{name}': carried forward.")
 
+    notes += source.notes
+    if len(excluded) and data.time_origin is None and rows.evaluate(plan.expressions[TIME].node).kind == "date":
+        first = "first row that `where` keeps" if source.origin is None else "first row, kept by `where` or not"
+        notes.append(f"Time counts from each subject's {first}. To choose, set `data.time_origin`.")
     if rows.copies:
         notes.append(f"{counted(rows.copies, 'row')} that copied another in every column the model uses: counted once.")
     if shared := (~rows.timeline.opens).sum():
@@ -86,6 +90,14 @@ def _verdict(plan: Plan, source: Source) -> np.ndarray:
     if WHERE not in plan.expressions:
         return np.ones(len(everything))
     evaluator = evaluator_on(plan, source, everything, everything, {})
+    find_origin = evaluator.origin
+
+    def keep_origin() -> np.ndarray:
+        """`date >= 1` must mean the same time in the filter as in the model, though it drops first visits."""
+        source.origin = find_origin()
+        return source.origin
+
+    evaluator.origin = keep_origin
     with plan.about(WHERE, plan.expressions[WHERE].label):
         verdict = evaluator.number(evaluator(plan.expressions[WHERE].node))
         if not np.isin(verdict[~np.isnan(verdict)], (0, 1)).all():

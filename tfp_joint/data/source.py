@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from tfp_joint.data.cells import MISSING, Cells
+from tfp_joint.data.cells import Cells
 from tfp_joint.data.column import Column, spread
-from tfp_joint.data.reading import Sheet, from_frame, read_sheet
+from tfp_joint.data.reading import Sheet, fold, from_frame, is_empty, read_sheet
 from tfp_joint.errors import DataError, SpecError, TermError, suggest
 from tfp_joint.spec import Spec
 
@@ -22,12 +22,23 @@ class Source:
         else:
             raise SpecError(f"{spec.locate('data', 'path')}: there are no data. Set this key, or give --data.")
         self._cells = [Cells(self.visits, data)]
-        self.subject_column, self.ids = self._ids(spec, self._cells[0])
         self.subjects: Sheet | None = None
+        self.origin: np.ndarray | None = None  # each row's time origin, once `where` has relied on one
         if data.subjects is not None:
             self.subjects = read_sheet(data.subjects, data.subject, data.encoding, data.subjects_sheet)
             self._cells.append(Cells(self.subjects, data))
-            self._listed = self._ids(spec, self._cells[1])[1]
+        self.problems = [
+            f"{spec.locate('data', 'subject')}: {sheet.name} has no column '{data.subject}'. "
+            + suggest(data.subject, sheet.cells.columns)
+            for sheet in (cells.sheet for cells in self._cells)
+            if not sheet.find(data.subject)
+        ]
+        if self.problems:  # the plan reports them with its own
+            return
+        self.subject_column = str(self.visits.find(data.subject))
+        self.ids = self._cells[0].ids(self.subject_column)
+        if self.subjects is not None:
+            self._listed = self._cells[1].ids(str(self.subjects.find(data.subject)))
             # For each row of either table, the first row of the table of subjects with its id; or -1.
             listed = pd.Series(self._listed.to_pandas(), dtype=object)
             first = pd.Series(listed.index, listed)[~listed.duplicated().to_numpy() & listed.notna().to_numpy()]
@@ -36,15 +47,15 @@ class Source:
             self.subject_row = np.append(by_level, -1)[self.ids.codes]
             self.ids_without_visits = sorted(set(self._listed.levels) - set(self.ids.levels))
 
-    @staticmethod
-    def _ids(spec: Spec, cells: Cells) -> tuple[str, Column]:
-        name = cells.sheet.find(spec.data.subject)
-        if name is None:
-            raise SpecError(
-                f"{spec.locate('data', 'subject')}: {cells.sheet.name} has no column '{spec.data.subject}'. "
-                + suggest(spec.data.subject, cells.sheet.cells.columns)
-            )
-        return name, cells.ids(name)
+    def trust(self, names: list[str]) -> None:
+        """Let these columns show how each table writes its numbers and dates."""
+        for cells in self._cells:
+            cells.witnesses = [x for name in names if name != self.subject_column and (x := cells.sheet.find(name))]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed in reading the columns so far."""
+        return [note for cells in self._cells for note in cells.notes.values()]
 
     def find(self, name: str) -> str | None:
         """The column that `name` means, in either table."""
@@ -68,21 +79,24 @@ class Source:
             assert column is not None
             return column
         joined = self._join(self.subjects, listed, used, labels)
-        if column is not None:
-            ours, theirs = (pd.Series(x.take(used).to_pandas(), dtype=object) for x in (column, joined))
-            if (differ := (ours.ne(theirs) & theirs.notna()).to_numpy()).any():
-                raise DataError(
-                    f"Both tables have a column '{name}', and they disagree in {self.visits.rows(used[differ])}. "
-                    "Rename one of them."
-                )
-        return column or joined
+        if column is None:
+            return joined
+        ours, theirs = (
+            pd.Series(x._replace(levels=tuple(map(fold, x.levels))).take(used).to_pandas(), dtype=object)
+            for x in (column, joined)
+        )
+        if (differ := (ours.ne(theirs) & ours.notna() & theirs.notna()).to_numpy()).any():
+            raise DataError(
+                f"Both tables have a column '{name}', and they disagree in {self.visits.rows(used[differ])}. "
+                "Rename one of them."
+            )
+        return column if (ours.notna() & theirs.isna()).any() else joined
 
     def filled(self, name: str) -> np.ndarray:
         """Whether each row of the visit table has anything in this column."""
         if (own := self.visits.find(name)) is None:
             return np.ones(len(self.visits.cells), bool)
-        cells = self.visits.cells[own]
-        return np.asarray(cells.notna() & ~cells.astype("str").str.strip().str.lower().isin(MISSING))
+        return ~is_empty(self.visits.cells[own])
 
     def _join(self, subjects: Sheet, name: str, used: np.ndarray, labels: bool) -> Column:
         needed = np.flatnonzero(np.isin(self._first_listing, self.subject_row[used]) & (self._first_listing >= 0))

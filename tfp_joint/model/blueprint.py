@@ -5,32 +5,28 @@ Nothing here needs TensorFlow, so every mistake in the priors is found before it
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from tfp_joint.components import Component, Parameter, Prior
+from tfp_joint.components import Component, Parameter, Prior, Scales
+from tfp_joint.components.parameters import Covariate
 from tfp_joint.data import Cohort
-from tfp_joint.errors import SpecError, raise_all, suggest
-from tfp_joint.model.variables import (
-    UNCHANGED,
-    Rescaling,
-    Variable,
-    bounds_of,
-    coefficient_variable,
-    correlation_factor,
-    make_piece,
-    scalar_variable,
-)
+from tfp_joint.errors import SpecError
+from tfp_joint.model.ledger import Ledger, in_words
+from tfp_joint.model.variables import UNCHANGED, Rescaling, correlation_factor, make_piece, vector_variable
 from tfp_joint.spec import Spec
+from tfp_joint.spec.schema import HAZARD, PROCESS, Key
 
 
 class Part(NamedTuple):
-    """A component, and the variable that holds each of its parameters."""
+    """A component, the variable that holds each of its parameters, and which design is its own."""
 
     component: Component
     variables: dict[str, str]
+    design: int
 
 
 class Structure(NamedTuple):
@@ -49,110 +45,65 @@ class Blueprint:
     """Everything about the model but its tensors.
 
     Attributes:
-        variables: In the order of the joint distribution.
-        structure: Their roles.
-        priors: Each reported parameter's prior, in words.
-        labels: The coordinates of each reported vector.
+        spec: With its components prepared for this cohort.
+        scales: What each component was told of the data, by its key in the spec.
+        variables, priors, labels: As in `Ledger`.
+        structure: The variables' roles.
         fixed_mean, slope_mean, visit_mean: What is taken off each design matrix to centre it.
-        prior_spread: The SD of the default prior of each association parameter that has one.
+        prior_spread: The scale of the default prior of each association parameter that has one.
     """
 
     def __init__(self, spec: Spec, cohort: Cohort) -> None:
-        self.spec, self.cohort = spec, cohort
-        self.variables: list[Variable] = []
-        self.priors: dict[str, str] = {}
-        self.labels: dict[str, list[str]] = {}
+        self.cohort = cohort
+        self.scales = {key: _scales_for(key, component, cohort) for key, component in spec.components().items()}
+        self.spec = spec = spec.with_components({key: _prepare(spec, key, x) for key, x in self.scales.items()})
+        self._ledger = ledger = Ledger(spec)
+        self.variables, self.priors, self.labels = ledger.variables, ledger.priors, ledger.labels
         self.prior_spread: dict[str, float] = {}
-        self._reported: dict[str, tuple[str, Rescaling]] = {}
-        self._accepted: list[str] = []
-        self._problems: list[str] = []
-        scales, effects = cohort.scales, spec.longitudinal.random_effects
+        self._in_intercept: dict[str, Mapping[str, np.ndarray]] = {}
+        outcome_sd = cohort.scales.outcome_sd
 
         self.fixed_mean = cohort.fixed.matrix[cohort.measured].mean(0)
         self.visit_mean = cohort.visits.matrix.mean(0)
-        self._add_fixed_effects()
+        self.priors["longitudinal[Intercept]"] = ""  # listed first, though it comes last
+        centred = cohort.fixed.matrix[cohort.measured] - self.fixed_mean
+        ledger.add_coefficients("longitudinal", cohort.fixed.labels, centred, outcome_sd, 2.5)
         random_sd, random_corr = self._add_random_effects()
-        process = self._add_component(effects.process, "process_") if effects.process else None
-        self._add_scalar("residual_sd", Parameter.sd("sd", scales.outcome_sd))
+        process = self._add_component(PROCESS, "process") if PROCESS in self.scales else None
+        ledger.add_scalar("residual_sd", "residual_sd", Parameter.sd("sd", outcome_sd))
         hazard, associations = None, []
         if spec.visits:
             at_risk = cohort.visits.matrix[cohort.gap > 0]
-            self._add_coefficients("visits", cohort.visits.labels, at_risk - at_risk.mean(0), 1, 2)
-            hazard = self._add_component(spec.visits.hazard, "visits_")
-            self._add_scalar("frailty_sd", Parameter("sd", Prior.of("HalfNormal", scale=1.5), "sd", 0.5, 0.15))
-            associations = [
-                self._add_component(component, "", seen)
-                for component, seen in zip(spec.association, cohort.in_association, strict=True)
-            ]
-        seen = tuple(x.astype(float) for x in cohort.in_association)
-        self.structure = Structure(
-            effects.intercept, random_sd, random_corr, process, hazard, tuple(associations), seen
-        )
+            ledger.add_coefficients("visits", cohort.visits.labels, at_risk - at_risk.mean(0), 1, 2)
+            hazard = self._add_component(HAZARD, "visits")
+            frailty_sd = Parameter("sd", Prior.of("HalfNormal", scale=1.5), "sd", 0.5, 0.15)
+            ledger.add_scalar("frailty_sd", "frailty_sd", frailty_sd)
+            for index, (component, seen) in enumerate(zip(spec.association, cohort.in_association, strict=True)):
+                prefix = "association" if len(spec.association) == 1 else f"association_{component.name}"
+                associations.append(self._add_component(("association", index), prefix, seen))
+        self._add_intercept()
+        ledger.close()
+        intercept, masks = spec.longitudinal.random_effects.intercept, tuple(x * 1.0 for x in cohort.in_association)
+        self.structure = Structure(intercept, random_sd, random_corr, process, hazard, tuple(associations), masks)
 
-        for name in spec.priors:
-            if _squeeze(name) not in map(_squeeze, self._accepted):
-                self._fault(name, f"the model has no such parameter. {suggest(name, self._accepted)}")
-        raise_all(SpecError, self._problems)
-
-    def _fault(self, name: str, message: str) -> None:
-        self._problems.append(f"{self.spec.locate('priors', name)}: {message}")
-
-    def _given(self, support: str, *names: str) -> Prior | None:
-        """The user's prior under the first of `names` that has one."""
-        self._accepted += [name for name in names if name not in self._accepted]
-        for name in names:
-            found = [key for key in self.spec.priors if _squeeze(key) == _squeeze(name)]
-            if len(found) > 1:
-                self._fault(found[1], f"this parameter already has a prior, as '{found[0]}'.")
-            if not found:
-                continue
-            prior = self.spec.priors[found[0]]
-            low, high = bounds_of(prior, support)
-            if (prior.distribution == "LKJ") != (name == "random_corr"):
-                self._fault(found[0], "LKJ is the prior for the whole of `random_corr`, and for nothing else.")
-            elif low >= high:
-                self._fault(found[0], f"{prior} gives no weight to any value that this parameter can have.")
-            else:
-                return prior
-        return None
-
-    def _add_fixed_effects(self) -> None:
-        cohort, scales = self.cohort, self.cohort.scales
-        self.priors["longitudinal[Intercept]"] = ""  # listed first
-        centred = cohort.fixed.matrix[cohort.measured] - self.fixed_mean
-        self._add_coefficients("longitudinal", cohort.fixed.labels, centred, scales.outcome_sd, 2.5)
+    def _add_intercept(self) -> None:
+        scales, labels = self.cohort.scales, self.cohort.fixed.labels
         prior = Prior.of("Normal", loc=scales.outcome_mean, scale=5 * scales.outcome_sd)
         intercept = Parameter("intercept", prior, start=scales.outcome_mean, unit=scales.outcome_sd)
-        reporting = Rescaling({"longitudinal": -self.fixed_mean} if cohort.fixed.labels else {}, {})
-        self._add_scalar("longitudinal[Intercept]", intercept, "intercept_at_mean", reporting=reporting)
-        self.labels["longitudinal"] = ["Intercept", *cohort.fixed.labels]
-
-    def _add_coefficients(
-        self, name: str, labels: tuple[str, ...], centred: np.ndarray, unit: float, scale: float
-    ) -> None:
-        if not labels:
-            return
-        if "Intercept" in labels or len(set(labels)) < len(labels):
-            self._problems.append(
-                f"{self.spec.locate(name, 'covariates')}: two design columns have one name. Rename a column."
-            )
-        given = [self._given("real", f"{name}[{label}]", name) for label in labels]
-        variable, spreads = coefficient_variable(name, centred, unit, scale, given)
-        self.variables.append(variable)
-        self.labels[name] = list(labels)
-        self._reported[name] = name, UNCHANGED
-        for label, prior, spread in zip(labels, given, spreads, strict=True):
-            self.priors[f"{name}[{label}]"] = _words(prior, Prior.of("Normal", loc=0, scale=spread), "real")
+        reporting = Rescaling({"longitudinal": -self.fixed_mean} if labels else {}, {}, self._in_intercept)
+        self._ledger.add_scalar("longitudinal[Intercept]", "intercept_at_mean", intercept, reporting=reporting)
+        self.labels["longitudinal"] = ["Intercept", *labels]
 
     def _add_random_effects(self) -> tuple[str | None, str | None]:
+        ledger = self._ledger
         cohort, intercept = self.cohort, self.spec.longitudinal.random_effects.intercept
         labels = ["Intercept"] * intercept + list(cohort.slopes.labels)
         pairs = list(combinations(range(len(labels)), 2))
         pair_labels = [f"{labels[j]}, {labels[i]}" for j, i in pairs]
-        given_sds = [self._given("sd", f"random_sd[{label}]", "random_sd") for label in labels]
-        given_lkj = self._given("correlation", "random_corr") if pairs else None
+        given_sds = [ledger.given("sd", f"random_sd[{label}]", "random_sd") for label in labels]
+        given_lkj = ledger.given("correlation", "random_corr") if pairs else None
         # Only the first effect's correlations are free of the others, so only they can have their own priors.
-        given_pairs = [self._given("correlation", f"random_corr[{x}]") for x in pair_labels[: len(labels) - 1]]
+        given_pairs = [ledger.given("correlation", f"random_corr[{x}]") for x in pair_labels[: len(labels) - 1]]
         given_pairs += [None] * (len(pairs) - len(given_pairs))
 
         # Centring the slopes changes the intercept's SD and correlations, so a prior on those rules it out.
@@ -170,9 +121,9 @@ class Blueprint:
         for i, (label, given) in enumerate(zip(labels, given_sds, strict=True)):
             default = Parameter.sd("sd", typical[i])
             pieces.append(make_piece(given or default.prior, "sd", default.start, default.unit))
-            self.priors[f"random_sd[{label}]"] = _words(given, default.prior, "sd", "" if i else where)
-        self.variables.append(Variable(f"random_sd{suffix}", False, tuple(pieces)))
-        self.labels["random_sd"] = labels
+            ledger.priors[f"random_sd[{label}]"] = in_words(given, default.prior, "sd", "" if i else where)
+        ledger.variables.append(vector_variable(f"random_sd{suffix}", pieces))
+        ledger.labels["random_sd"] = labels
         if not pairs:
             return "random_sd", None
 
@@ -181,54 +132,45 @@ class Blueprint:
             # Under LKJ, partial correlations are independent, each as the correlation of a 2 × 2 LKJ.
             partial = Prior.of("LKJ", concentration=lkj.arguments["concentration"] + (len(labels) - 2 - j) / 2)
             pieces.append(make_piece(given or partial, "correlation", 0, 1))
-            self.priors[f"random_corr[{label}]"] = _words(given or given_lkj, lkj, "correlation", where)
-        self.variables.append(Variable(f"random_partial_corr{suffix}", False, tuple(pieces)))
-        self.labels["random_corr"] = pair_labels
+            ledger.priors[f"random_corr[{label}]"] = in_words(given or given_lkj, lkj, "correlation", where)
+        ledger.variables.append(vector_variable(f"random_partial_corr{suffix}", pieces))
+        ledger.labels["random_corr"] = pair_labels
         return f"random_sd{suffix}", f"random_partial_corr{suffix}"
 
-    def _add_component(self, component: Component, prefix: str, seen: np.ndarray | None = None) -> Part:
+    def _add_component(self, key: Key, prefix: str, seen: np.ndarray | None = None) -> Part:
         """`seen` marks the visit covariates in an association's linear predictor."""
+        component = self.spec.components()[key]
         centre = {"visits": -self.visit_mean * (1 if seen is None else seen)} if self.cohort.visits.labels else {}
-        names: dict[str, str] = {}
-        for parameter in component.parameters(self.cohort.scales):
-            reported = prefix + parameter.name
-            name = names[parameter.name] = reported + "_at_mean" * bool(parameter.centring)
-            anchor = Rescaling({names[key]: np.asarray(x, float) for key, x in parameter.anchor.items()}, {})
-            reporting = {None: UNCHANGED, "subtract": Rescaling(centre, {}), "divide": Rescaling({}, centre)}
-            self._add_scalar(reported, parameter, name, anchor, reporting[parameter.centring])
-            if seen is not None and name not in self.spec.priors and reported not in self.spec.priors:
-                self.prior_spread[name] = parameter.prior.arguments.get("scale", math.inf)
-        return Part(component, names)
+        undo = {"subtract": UNCHANGED._replace(shift=centre), "divide": UNCHANGED._replace(stretch=centre)}
+        groups: dict[str, list[Parameter]] = {}
+        with self.spec.blame(key):
+            for parameter in component.parameters(self.scales[key]):
+                groups.setdefault(parameter.name, []).append(parameter)
 
-    def _add_scalar(
-        self,
-        reported: str,
-        parameter: Parameter,
-        name: str | None = None,
-        anchor: Rescaling = UNCHANGED,
-        reporting: Rescaling = UNCHANGED,
-    ) -> None:
-        name = name or reported
-        self._reported[reported] = name, reporting
-        given, subject = self._given(parameter.support, reported), reported
-        if parameter.centring == "divide":  # exp(−m) can be astronomical, so both scales are reported
-            self._reported[name] = name, UNCHANGED
-            if (at_mean := self._given(parameter.support, name)) and given:
-                self._fault(name, f"give a prior for '{name}' or for '{reported}', not both: each fixes the other.")
-            if not given:
-                given, subject, reporting = at_mean, name, UNCHANGED
-        self.variables.append(scalar_variable(name, parameter, anchor, reporting, given))
-        plus = "".join(f" {'−+'[int(x >= 0)]} {abs(x):.4g}·{other}" for other, x in anchor.shift.items())
-        where = (f", for {subject}{plus}" if plus else "") + (", at mean covariates" if any(reporting) else "")
-        self.priors[subject] = _words(given, parameter.prior, parameter.support, where)
+        names: dict[str, str] = {}
+        for own, entries in groups.items():
+            first = entries[0]
+            reported = prefix if own == "association" and seen is not None else f"{prefix}_{own}"
+            name = reported + "_at_mean" * (first.centring not in (None, "intercept"))
+            reported = name if first.centring == "keep" else reported
+            labels = {entry.label for entry in entries}
+            if len(labels) < len(entries) or (None in labels and len(labels) > 1) or first.anchor.keys() - names.keys():
+                raise SpecError(f"{self.spec.locate(*key)}: '{own}' is declared twice, or before its anchor.")
+            names[own], reporting = name, undo.get(str(first.centring), UNCHANGED)
+            if first.label is not None:
+                self._ledger.add_vector(reported, name, entries, reporting)
+                continue
+            anchor = UNCHANGED._replace(shift={names[x]: np.asarray(by, float) for x, by in first.anchor.items()})
+            self._ledger.add_scalar(reported, name, first, anchor, reporting)
+            if first.centring == "intercept" and centre:
+                self._in_intercept[name] = centre
+            if seen is not None and first.support == "real" and not {name, reported} & self.spec.priors.keys():
+                self.prior_spread[name] = math.inf if first.anchor else first.prior.arguments.get("scale", math.inf)
+        return Part(component, names, list(self.scales).index(key))
 
     def report(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The parameters on the user's scale, from draws of the joint distribution's variables."""
-        found = {}
-        for reported, (name, rescaling) in self._reported.items():
-            shift, stretch = rescaling.terms(values, np.sum)
-            with np.errstate(over="ignore"):
-                found[reported] = (values[name] + shift) * np.exp(stretch)
+        found = self._ledger.report(values)
         intercept = found.pop("longitudinal[Intercept]")[..., None]
         result = {"longitudinal": np.concatenate([intercept, found.pop("longitudinal", intercept[..., :0])], -1)}
         return result | self._report_random_effects(values) | found
@@ -251,12 +193,13 @@ class Blueprint:
         return {"random_sd": sd, "random_corr": correlation[(..., *np.triu_indices(size, 1))]}
 
 
-def _squeeze(name: str) -> str:
-    return "".join(name.split())
+def _scales_for(key: Key, component: Component, cohort: Cohort) -> Scales:
+    design, origin = cohort.component_designs[key], component.time_origin()
+    columns = zip(design.labels, design.matrix.mean(0).tolist(), design.matrix.std(0).tolist(), strict=True)
+    times = cohort.scales.times if origin is None else cohort.time - origin
+    return replace(cohort.scales, times=times, covariates=tuple(Covariate(*column) for column in columns))
 
 
-def _words(given: Prior | None, default: Prior, support: str, where: str = "") -> str:
-    if given is None:
-        return f"{default}{where} (default)"
-    low, high = bounds_of(given, support)
-    return str(given) + ("" if (low, high) == given.support else f", truncated to ({low:g}, {high:g})")
+def _prepare(spec: Spec, key: Key, scales: Scales) -> Component:
+    with spec.blame(key):
+        return spec.components()[key].prepare(scales)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfp_joint.components import Component
+from tfp_joint.components.catalogue import meaning
 from tfp_joint.data import Cohort
 from tfp_joint.errors import counted, printable
 from tfp_joint.model.blueprint import Blueprint
@@ -58,5 +59,4 @@ def _named(component: Component) -> str:
     options = ", ".join(
         f"{key}={value}" for key, value in component.model_dump(mode="json", exclude_defaults=True).items()
     )
-    meaning = (component.__doc__ or "").strip().partition("\n")[0]
-    return f"{component.name}{f' ({options})' if options else ''}. {meaning}".strip()
+    return f"{component.name}{f' ({options})' if options else ''}. {meaning(type(component))}".strip()

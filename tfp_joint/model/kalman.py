@@ -22,9 +22,6 @@ class Dynamics(NamedTuple):
 def innovations(dynamics: Dynamics, columns: Tensor, noise: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
     """What is new in each row of each column, and its variance.
 
-    With V the covariance of process plus noise over a subject's measured rows, and a and b two columns,
-    a'V⁻¹b is the sum of their innovations' products over the variances, and |V| the variances' product.
-
     Args:
         dynamics: The process.
         columns: [steps, columns, lanes].
@@ -40,17 +37,13 @@ def innovations(dynamics: Dynamics, columns: Tensor, noise: Tensor, measured: Te
     return columns - means[:, 0], covariances[:, 0, 0] + noise
 
 
-def draw(dynamics: Dynamics, noise: Tensor) -> Tensor:
-    """The process at each row, [steps, lanes], from standard normal `noise` of [steps + 1, d, 1, lanes]."""
-    covariances = tf.transpose(tf.concat([dynamics.initial[None], dynamics.disturbance], 0), [0, 3, 1, 2])
-    # Between tied times the disturbance is zero, which has no Cholesky factor.
-    padded = covariances + tf.linalg.diag(1e-10 * tf.abs(tf.linalg.diag_part(covariances)) + 1e-200)
-    shocks = _product(tf.transpose(tf.linalg.cholesky(padded), [0, 2, 3, 1]), noise)
+def propagate(transition: Tensor, shocks: Tensor) -> Tensor:
+    """The process at each row, [steps, lanes], from the first state and each step's shock: [steps + 1, d, lanes]."""
 
     def step(state: Tensor, transition: Tensor, shock: Tensor) -> list[Tensor]:
         return [_product(transition, state) + shock]
 
-    return _states_before(step, [shocks[0]], [dynamics.transition, shocks[1:]])[0][0][:, 0, 0]
+    return _states_before(step, [shocks[0, :, None]], [transition, shocks[1:, :, None]])[0][0][:, 0, 0]
 
 
 def _filter_step(

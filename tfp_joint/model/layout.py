@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_joint.backend import Tensor
+from tfp_joint.backend import Tensor, tf
+from tfp_joint.components import Design, MarkovProcess
 from tfp_joint.model.blueprint import Blueprint
+from tfp_joint.spec.schema import PROCESS
 
 BLOCK_ROWS = 2560
 MIN_STEPS = 24
@@ -27,19 +29,26 @@ class Block(NamedTuple):
     slopes: Tensor
     visits: Tensor
     at_risk: Tensor  # [rows], 1 where a gap starts
-    censoring: Tensor  # [rows], where that gap is cut off; infinite if it was completed
+    censoring: Tensor  # [rows], where that gap is cut off; infinite if it was completed; the median gap if none
+    designs: tuple[Design, ...]  # for each component
+    time: Tensor  # [rows], from the origin of the process
     step: Tensor  # [rows], the time to the subject's next row
     continues: Tensor  # [rows], whether there is such a row
     next_time: Tensor  # [rows], the time of the lane's next row
     first_time: Tensor  # [lanes]
     present: Tensor  # [subjects], 0 for padding
 
+    def at(self, index: Tensor) -> "Block":
+        """One of all the blocks."""
+        block: Block = tf.nest.map_structure(lambda x: tf.gather(x, index), self)
+        return block
+
 
 class Layout(NamedTuple):
     """The blocks, the observations in the same arrangement, and where each row and subject went."""
 
     blocks: Block
-    observed: np.ndarray  # [blocks, 2, rows]: outcomes and gaps, and 1 wherever there is none
+    observed: np.ndarray  # [blocks, 2, rows]: outcomes and gaps, and 0 wherever there is none
     row_places: tuple[np.ndarray, np.ndarray]  # block, and row in it
     subject_places: tuple[np.ndarray, np.ndarray]
 
@@ -48,8 +57,11 @@ def arrange(blueprint: Blueprint) -> Layout:
     """Pack the cohort."""
     cohort = blueprint.cohort
     counts = np.bincount(cohort.subject)
-    rows, length = len(cohort.subject), max(int(counts.max()), MIN_STEPS)
-    blocks = max(1, round(rows / max(BLOCK_ROWS, MIN_LANES * length)))
+    process = blueprint.spec.longitudinal.random_effects.process
+    # Dense algebra pays for the square of a lane's length, and gains nothing from more lanes.
+    min_steps, min_lanes = (MIN_STEPS, MIN_LANES) if process is None or isinstance(process, MarkovProcess) else (1, 1)
+    rows, length = len(cohort.subject), max(int(counts.max()), min_steps)
+    blocks = max(1, round(rows / max(BLOCK_ROWS, min_lanes * length)))
     lanes = math.ceil(rows / length / blocks)
     lanes = lanes if lanes < 16 else lanes // 4 * 4
     lane, offset = _pack(counts, blocks * lanes)
@@ -69,8 +81,15 @@ def arrange(blueprint: Blueprint) -> Layout:
         return grid
 
     at_risk = (cohort.gap > 0) & (blueprint.spec.visits is not None)
+    typical = cohort.scales.gap  # components are evaluated on every row, so padding must be harmless in any units
     continues = np.r_[np.diff(subject) == 0, False]
-    time = spread(cohort.time, cohort.time[0])
+    time = spread(blueprint.scales.get(PROCESS, cohort.scales).times)
+    designs = []
+    for key, scales in blueprint.scales.items():
+        raw = cohort.component_designs[key].matrix
+        # Padding is at the mean, where an uncentred covariate cannot overflow.
+        centred = spread(raw - raw.mean(0)).swapaxes(1, 2)
+        designs.append(Design(spread(scales.times), centred + raw.mean(0), centred))
     present = np.zeros((blocks, _round_up(int(place.max()) + 1, 4)))
     present[block, place] = 1
     data = Block(
@@ -80,15 +99,17 @@ def arrange(blueprint: Blueprint) -> Layout:
         slopes=spread(cohort.slopes.matrix - blueprint.slope_mean),
         visits=spread(cohort.visits.matrix - blueprint.visit_mean),
         at_risk=spread(at_risk.astype(float)),
-        censoring=spread(np.where(cohort.completed, np.inf, cohort.gap)),
+        censoring=spread(np.where(at_risk, np.where(cohort.completed, np.inf, cohort.gap), typical), typical),
+        designs=tuple(designs),
+        time=time,
         step=spread(np.r_[np.diff(cohort.time), 0] * continues),
         continues=spread(continues),
         next_time=np.roll(time, -lanes, axis=1),
         first_time=time[:, :lanes],
         present=present,
     )
-    observed = np.column_stack([np.where(cohort.measured, cohort.outcome, 1), np.where(at_risk, cohort.gap, 1)])
-    return Layout(data, spread(observed, 1), where, (block, place))
+    observed = np.column_stack([np.where(cohort.measured, cohort.outcome, 0), np.where(at_risk, cohort.gap, 0)])
+    return Layout(data, spread(observed), where, (block, place))
 
 
 def _pack(counts: np.ndarray, lanes: int) -> tuple[np.ndarray, np.ndarray]:

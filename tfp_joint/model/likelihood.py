@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from tfp_joint.backend import Tensor, tf
 from tfp_joint.components import Association, Hazard, Process
-from tfp_joint.model import frailty, kalman
+from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Part, Structure
 from tfp_joint.model.layout import Block
+from tfp_joint.model.process import ProcessOnBlock
 from tfp_joint.model.variables import correlation_factor
 
 
@@ -46,7 +47,8 @@ class Terms(NamedTuple):
         columns = []
         for part, seen in zip(self.structure.associations, self.structure.in_association, strict=True):
             assert isinstance(part.component, Association)
-            columns += tf.unstack(part.component.columns(self.of(part), self.linear_predictor(seen)), axis=-1)
+            found = part.component.columns(self.of(part), self.linear_predictor(seen), self.block.designs[part.design])
+            columns += tf.unstack(found, axis=-1)
         return columns
 
     def association_weights(self, values: Mapping[str, Tensor], u: Tensor) -> list[Tensor]:
@@ -71,28 +73,12 @@ class Terms(NamedTuple):
         partials = tf.unstack(self.values[name][:, None], axis=-1) if name else []
         return [[sd * x for x in row] for sd, row in zip(sds, correlation_factor(partials, len(sds)), strict=True)]
 
-    def dynamics(self) -> kalman.Dynamics:
-        """The process, with draws folded into lanes."""
-        part, block = self.structure.process, self.block
-        assert part is not None and isinstance(part.component, Process)
-        transition, gained = part.component.transition(self.of(part), block.step)
-        continues = block.continues[:, None, None]
-        transition = tf.where(continues, transition, tf.zeros_like(transition))
-        gained = tf.where(continues, gained, part.component.state_covariance(self.of(part), block.next_time))
-        initial = part.component.state_covariance(self.of(part), block.first_time)
-        return kalman.Dynamics(self.to_lanes(initial)[0], self.to_lanes(transition), self.to_lanes(gained))
-
-    def to_lanes(self, rows: Tensor) -> Tensor:
-        """[draws, steps·lanes, ...] as [steps, ..., draws·lanes]."""
-        lanes, small = self.block.first_time.shape[0], list(rows.shape[2:])
-        steps = rows.shape[1] // lanes
-        grid = tf.transpose(tf.reshape(rows, [-1, steps, lanes, *small]), [1, *range(3, 3 + len(small)), 0, 2])
-        return tf.reshape(grid, [steps, *small, -1])
-
-    def from_lanes(self, grid: Tensor) -> Tensor:
-        """[steps, draws·lanes] as [draws, rows]."""
-        lanes, steps = self.block.first_time.shape[0], grid.shape[0]
-        return tf.reshape(tf.transpose(tf.reshape(grid, [steps, -1, lanes]), [1, 0, 2]), [-1, steps * lanes])
+    def process(self) -> ProcessOnBlock | None:
+        """The Gaussian process, if there is one."""
+        if (part := self.structure.process) is None:
+            return None
+        assert isinstance(part.component, Process)
+        return ProcessOnBlock(part.component, self.of(part), self.block)
 
     def by_subject(self, rows: Tensor) -> Tensor:
         """The sum of [draws, rows] over each subject: [draws, subjects]."""
@@ -110,20 +96,21 @@ def subject_log_likelihood(terms: Terms, observed: Tensor, rule: frailty.Rule) -
         return total
     assert isinstance(part.component, Hazard)
 
-    block, gap = terms.block, observed[:, 1]
-    arguments = terms.of(part), gap, terms.linear_predictor()
+    block = terms.block
+    gap = tf.where(block.at_risk > 0, observed[:, 1], block.censoring)
+    arguments = terms.of(part), gap, terms.linear_predictor(), block.designs[part.design]
     completed = tf.where(gap < block.censoring, block.at_risk, tf.zeros_like(block.at_risk))
     total += terms.by_subject(completed * part.component.log_hazard(*arguments))
     exposure = terms.by_subject(block.at_risk * part.component.cumulative_hazard(*arguments))
     ones = tf.ones_like(exposure)
-    names = [name for association in terms.structure.associations for name in association.variables.values()]
+    own = {name: terms.values[name][:, None] for x in terms.structure.associations for name in x.variables.values()}
     integrand = frailty.Integrand(
         events=terms.by_subject(completed) * ones,
         exposure=exposure,
         frailty_sd=terms.values["frailty_sd"][:, None] * ones,
         linear=[row[0] for row in gram[1:]],
         quadratic=[row[1:] for row in gram[1:]],
-        values={name: terms.values[name][:, None] * ones for name in names},
+        values={name: x * (ones[..., None] if len(x.shape) > 2 else ones) for name, x in own.items()},
     )
     return total + block.present * frailty.log_integral(integrand, terms.association_weights, rule)
 
@@ -138,10 +125,8 @@ def _outcome_summary(terms: Terms, outcome: Tensor) -> tuple[list[list[Tensor]],
     kept = len(columns)
     columns = [column + zeros for column in (*columns, *terms.random_columns())]
     variance = tf.square(terms.values["residual_sd"])[:, None] + zeros
-    if terms.structure.process is not None:
-        grids = (terms.to_lanes(x) for x in (tf.stack(columns, -1), variance, block.measured + zeros))
-        news, variances = kalman.innovations(terms.dynamics(), *grids)
-        columns, variance = [terms.from_lanes(x) for x in tf.unstack(news, axis=1)], terms.from_lanes(variances)
+    if process := terms.process():
+        columns, variance = process.innovations(columns, variance)
     weight = block.measured / variance
     gram = [[terms.by_subject(a * b * weight) for b in columns[: i + 1]] for i, a in enumerate(columns)]
     log_determinant = terms.by_subject(block.measured * tf.math.log(2 * math.pi * variance))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfp_joint.backend import Tensor, tf, tfp, value_and_gradients, with_gradient
 from tfp_joint.components import Hazard
-from tfp_joint.model import frailty, kalman
+from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Structure
 from tfp_joint.model.layout import Block
 from tfp_joint.model.likelihood import Terms, subject_log_likelihood
@@ -68,7 +68,7 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
         observed = tf.reshape(tf.broadcast_to(value, batch + event) if len(value.shape) > 3 else value, [-1, *event])
 
         def of_block(draws: dict[str, Tensor], index: Tensor) -> Tensor:
-            terms = Terms(structure, draws, Block(*(tf.gather(x, index) for x in blocks)))
+            terms = Terms(structure, draws, blocks.at(index))
             return subject_log_likelihood(terms, tf.gather(observed, index, axis=1), rule)
 
         return batch, self._as_draws(batch), of_block
@@ -113,7 +113,7 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
         seeds = tfp.random.split_seed(seed, tf.constant(self.event_shape[0]))
 
         def of_block(index: Tensor) -> Tensor:
-            return _draw(Terms(structure, draws, Block(*(tf.gather(x, index) for x in blocks))), seeds[index])
+            return _draw(Terms(structure, draws, blocks.at(index)), seeds[index])
 
         return tf.stop_gradient(self._over_blocks(of_block, batch))
 
@@ -132,12 +132,10 @@ def _draw(terms: Terms, seed: Tensor) -> Tensor:
     standard = tf.gather(normal(len(factor), draws, block.present.shape[0]), block.subject, axis=-1)
     for column, row in zip(terms.random_columns(), factor, strict=True):
         outcome += column * sum(x * standard[j] for j, x in enumerate(row))
-    if structure.process is not None:
-        dynamics = terms.dynamics()
-        steps, size, _, lanes = dynamics.transition.shape
-        outcome += terms.from_lanes(kalman.draw(dynamics, normal(steps + 1, size, 1, lanes)))
+    if process := terms.process():
+        outcome += process.draw(next(seeds))
 
-    gap = ones = tf.ones_like(outcome)
+    gap = zeros = tf.zeros_like(outcome)
     if structure.hazard is not None:
         hazard = structure.hazard.component
         assert isinstance(hazard, Hazard)
@@ -146,6 +144,7 @@ def _draw(terms: Terms, seed: Tensor) -> Tensor:
         outcome += sum(column * weight for column, weight in zip(terms.association_columns(), weights, strict=True))
         uniform = tf.random.stateless_uniform([draws, rows], next(seeds), dtype=tf.float64)
         target = -tf.math.log1p(-uniform) * tf.exp(-u)
-        gap = hazard.inverse_cumulative_hazard(terms.of(structure.hazard), target, terms.linear_predictor())
-        gap = tf.where(block.at_risk > 0, tf.minimum(tf.clip_by_value(gap, 1e-300, 1e300), block.censoring), ones)
-    return tf.stack([tf.where(block.measured > 0, outcome, ones), gap], 1)
+        design = block.designs[structure.hazard.design]
+        gap = hazard.inverse_cumulative_hazard(terms.of(structure.hazard), target, terms.linear_predictor(), design)
+        gap = tf.where(block.at_risk > 0, tf.minimum(tf.clip_by_value(gap, 1e-300, 1e300), block.censoring), zeros)
+    return tf.stack([tf.where(block.measured > 0, outcome, zeros), gap], 1)

@@ -25,7 +25,7 @@ class Coordinates:
 
     def __init__(self, variable: Variable, earlier: Mapping[str, Tensor]) -> None:
         self.variable = variable
-        self._earlier = {name: earlier[name] for links in (*variable.to_prior, *variable.to_sampler) for name in links}
+        self._earlier = {name: earlier[name] for name in (*variable.to_prior.others(), *variable.to_sampler.others())}
 
     def conditions(self) -> Tensor:
         """Zeros, in the batch shape of the variables that this one's prior depends on."""
@@ -112,7 +112,7 @@ class VariablePrior(tfp.distributions.Distribution):  # type: ignore[misc]
                 parts.append(_family(piece).sample(shape, own))
             else:
                 below, within = _masses(piece)
-                uniform = tf.random.stateless_uniform([*shape, 1], own, dtype=tf.float64)
+                uniform = tf.random.stateless_uniform([*shape, *piece.low.shape], own, dtype=tf.float64)
                 parts.append(_family(piece).quantile(below + within * uniform))
         return self._coordinates.unscale(variable.to_prior, tf.concat(parts, -1))[0]
 

@@ -9,7 +9,7 @@ NumPy arrays in these tuples become arguments of the compiled program. Everythin
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,20 +21,27 @@ Links = Mapping[str, np.ndarray]
 
 
 class Rescaling(NamedTuple):
-    """value → (value + Σ shift·other)·exp(Σ stretch·other), over other variables by name."""
+    """value → (value + Σ shift·other + Σ one·Σ cross·other)·exp(Σ stretch·other), over other variables by name."""
 
     shift: Links
     stretch: Links
+    cross: Mapping[str, Links]
+
+    def others(self) -> list[str]:
+        """The variables that it depends on."""
+        return [name for links in (self.shift, self.stretch, self.cross, *self.cross.values()) for name in links]
 
     def terms(self, values: Mapping[str, Any], total: Any) -> tuple[Any, Any]:
-        """The two sums, where `total` adds up the last axis of an array or a tensor."""
-        return tuple(  # type: ignore[return-value]
-            sum(total(values[name] * x, -1) if len(x.shape) else values[name] * x for name, x in links.items())
-            for links in self
-        )
+        """What is added, and the exponent. `total` adds up the last axis of an array or a tensor."""
+
+        def combine(links: Links) -> Any:
+            return sum(total(values[name] * x, -1) if len(x.shape) else values[name] * x for name, x in links.items())
+
+        crossed = sum(values[name] * combine(links) for name, links in self.cross.items())
+        return combine(self.shift) + crossed, combine(self.stretch)
 
 
-UNCHANGED = Rescaling({}, {})
+UNCHANGED = Rescaling({}, {}, {})
 
 
 class Piece(NamedTuple):
@@ -104,6 +111,17 @@ def scalar_variable(
     to_prior = anchor if given is None else reporting
     # The default's scale has the better geometry, but bounds can only be kept on the scale they are set on.
     return Variable(name, True, (piece,), to_prior, anchor if piece.link == "identity" else to_prior)
+
+
+def vector_variable(name: str, pieces: Sequence[Piece]) -> Variable:
+    """Independent entries. Neighbours of one family share a piece, which makes the compiled program smaller."""
+    merged = []
+    for (distribution, link, bounds), group in groupby(pieces, lambda x: (x.distribution, x.link, x.bounds)):
+        alike = list(group)
+        arguments = {key: np.concatenate([x.arguments[key] for x in alike]) for key in alike[0].arguments}
+        low, unit, origin = np.concatenate([[x.low, x.unit, x.origin] for x in alike], 1)
+        merged.append(Piece(distribution, arguments, link, low, unit, origin, bounds))
+    return Variable(name, False, tuple(merged))
 
 
 def coefficient_variable(

@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from tfp_joint.errors import printable
+from tfp_joint.components.registry import registered
+from tfp_joint.errors import PluginError, printable, raise_all
 from tfp_joint.results.diagnostics import Diagnostics
 from tfp_joint.results.storage import read_tree, write_folder
 from tfp_joint.results.summary import COLUMNS, format_summary
@@ -32,7 +33,18 @@ class Fit:
     @cached_property
     def spec(self) -> Spec:
         """The spec, with every default resolved."""
+        raise_all(PluginError, self.missing_plugins)
         return parse_spec(self._attribute("spec"), "the saved spec", Path())
+
+    @property
+    def missing_plugins(self) -> list[str]:
+        """What to install before the model can be used again. The estimates can be read without it."""
+        return [
+            f"This fit uses the {kind} '{name}' from {provider}, which is not loaded. To use the model again, "
+            + ("install it." if provider.startswith("the package") else "give it with --plugin, or import it.")
+            for kind, name, provider in self._attribute("plugins")
+            if name not in registered(kind)
+        ]
 
     @property
     def priors(self) -> dict[str, str]:
@@ -80,7 +92,7 @@ class Fit:
             *(f"- {note}" for note in self.notes),
             f"Draws: {sizes['chain']} × {sizes['draw']:,}.",
         ]
-        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        warnings = [f"Warning: {warning}" for warning in (*self.warnings, *self.missing_plugins)]
         return printable("\n".join([*head, "", format_summary(self.summary()), "", str(self.diagnostics), *warnings]))
 
     __repr__ = __str__

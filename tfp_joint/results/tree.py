@@ -59,6 +59,8 @@ def build_tree(
         "slopes": (cohort.slopes, blueprint.slope_mean),
         "visits": (cohort.visits, blueprint.visit_mean),
     }
+    for key, design in cohort.component_designs.items():
+        designs["_".join(map(str, key))] = design, design.matrix.mean(0)
     for name, (design, mean) in designs.items():
         if design.labels:
             constant[f"{name}_design"] = xr.DataArray(

@@ -42,7 +42,7 @@ def parse_spec(text: str | bytes, name: str, folder: Path, overrides: Iterable[s
     document = parse_yaml(text, name)
     if not isinstance(document.value, dict):
         raise SpecError(f"{name}: a spec is a YAML mapping, with the keys `data` and `longitudinal` at least.")
-    if document.value.get("visits", {}) is None:  # a bare `visits:` asks for the submodel, with its defaults
+    if ("visits",) in document.bare:  # it asks for the submodel, with its defaults
         document.value["visits"] = {}
     changes = overrides.items() if isinstance(overrides, Mapping) else map(_split_override, overrides)
     for dotted, value in changes:
@@ -79,6 +79,8 @@ def _split_override(override: str) -> tuple[str, Any]:
     parts = re.fullmatch(r"([^=\[]+(?:\[.*?\](?:\.\w+)?)?) ?=(.*)", override[: limits.SPEC_BYTES], re.DOTALL)
     if not parts:
         raise SpecError(f"--set {override}: write KEY=VALUE, such as sampler.seed=2.")
+    if not (text := parts[2].strip()).startswith(("[", "{", "'", '"')) and text not in ("", "~", "null"):
+        return parts[1].strip(), text
     document = parse_yaml(parts[2], f"--set {parts[1]}")
     raise_all(SpecError, document.problems)
     return parts[1].strip(), document.value
@@ -89,16 +91,41 @@ def _override(document: Document, dotted: str, value: Any) -> None:
     if not key:
         raise SpecError(f"--set '{dotted}': name a key, such as sampler.seed.")
     target = document.value
+    if value is None:
+        _remove(document, key)
+        return
     for part in key[:-1]:
         # Copied, because an alias may share it. A component that is only a name takes options beside it.
         inner = target.get(part)
         target[part] = dict(inner) if isinstance(inner, dict) else {"type": inner} if isinstance(inner, str) else {}
         target = target[part]
-    if value is None:
-        target.pop(key[-1], None)
-    else:
-        target[key[-1]] = value
+    target[key[-1]] = value
     document.lines = {k: line for k, line in document.lines.items() if k[: len(key)] != key} | {key: None}
+
+
+def _remove(document: Document, key: tuple[str, ...]) -> None:
+    """Take a key out, if it is there. The association goes with the visit model."""
+    target = document.value
+    model: type[BaseModel] | None = Spec
+    for part in key:
+        if part in target:
+            if part == key[-1]:
+                del target[part]
+            elif isinstance(target[part], dict):
+                target[part] = dict(target[part])
+        elif part not in (valid := list(model.model_fields) if model else list(target)):
+            raise SpecError(f"--set {'.'.join(key)}: there is no key '{part}' to remove. {suggest(part, valid)}")
+        target, model = inner if isinstance(inner := target.get(part), dict) else {}, model and _section(model, part)
+    if key == ("visits",):
+        document.value.pop("association", None)
+
+
+def _section(model: type[BaseModel], name: str) -> Any:
+    """The section that is under this key, if it is one."""
+    annotation = model.model_fields[name].annotation if name in model.model_fields else None
+    return next(
+        (x for x in (annotation, *get_args(annotation)) if isinstance(x, type) and issubclass(x, Section)), None
+    )
 
 
 def _explain(error: ValidationError, content: Any, origin: Origin) -> list[str]:
@@ -140,9 +167,7 @@ def _valid_keys(key: Key, content: Any) -> list[str]:
     """The keys that the mapping at `key` may have."""
     model: type[BaseModel] = Spec
     for name in map(str, key):
-        annotation, content = model.model_fields[name].annotation, content[name]
-        kinds = (annotation, *get_args(annotation))
-        section = next((x for x in kinds if isinstance(x, type) and issubclass(x, Section)), None)
+        section, content = _section(model, name), content[name]
         if section is None:  # a component, perhaps one of a list
             chosen = content[int(key[-1])] if isinstance(content, list) else content
             return ["type", *look_up(name, chosen.get("type", DEFAULT_COMPONENTS.get(name))).model_fields]

@@ -2,6 +2,8 @@
 
 import datetime
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -23,10 +25,13 @@ from pydantic import (
 
 from tfp_joint import limits
 from tfp_joint.components import Association, Component, Hazard, Prior, Process
-from tfp_joint.components.registry import look_up, registered
+from tfp_joint.components.registry import entry_of, look_up, registered
+from tfp_joint.errors import SpecError
 
 Key = tuple[str | int, ...]
 
+HAZARD: Key = ("visits", "hazard")
+PROCESS: Key = ("longitudinal", "random_effects", "process")
 DEFAULT_COMPONENTS = {"hazard": "weibull", "association": "hazard_ratio"}
 
 
@@ -55,6 +60,7 @@ def _component(kind: str) -> BeforeValidator:
 
     def build(given: Any) -> Any:
         if isinstance(given, Component):
+            entry_of(given)
             return given
         options = dict(given) if isinstance(given, dict) else {"type": given}
         if options.setdefault("type", DEFAULT_COMPONENTS.get(kind)) is None:
@@ -73,7 +79,7 @@ class _Choices:
     def __get_pydantic_json_schema__(self, _: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         known = registered(self.kind)
         forms: list[dict[str, Any]] = [{"enum": [*known, *["none"] * (self.kind != "hazard")]}]
-        for name, component in known.items():
+        for name, (component, *_) in known.items():
             options = handler.resolve_ref_schema(handler(component.__pydantic_core_schema__))
             required = [*options.get("required", []), *["type"] * (name != DEFAULT_COMPONENTS.get(self.kind))]
             forms.append(
@@ -165,6 +171,18 @@ class Data(Section):
     subjects_sheet: Text | None = None
     """The worksheet of `subjects`."""
 
+    @field_validator("date_format")
+    @classmethod
+    def _is_a_date_format(cls, form: str | None) -> str | None:
+        codes = re.findall("%(.?)", form := (form and form.replace("%-", "%")) or "")
+        known = set(codes) <= set("YymbBdjaAHIMSfp") and len(set(codes)) == len(codes)
+        dated = {"Y", "y"} & set(codes) and {*"mbBj"} & set(codes) and ("M" not in codes or {"H", "I"} & set(codes))
+        if form and not (known and dated):
+            raise ValueError(
+                "give the year (%Y or %y), month (%m, %b or %B) and any day (%d), once each. %M is minutes."
+            )
+        return form or None
+
 
 class RandomEffects(Section):
     """What varies from subject to subject in the outcome."""
@@ -244,8 +262,8 @@ class Spec(Section):
         BeforeValidator(lambda given: _as_list(_none_for_none(given))),
         PlainSerializer(lambda parts: [_write_component(part) for part in parts] or "none"),
         _OneOrMore(),
-    ] = Field(default=(), max_length=1)
-    """How the visit process enters the outcome: `hazard_ratio` by default when there are `visits`, or `none`."""
+    ] = Field(default=(), max_length=limits.ASSOCIATIONS)
+    """How the visit process enters the outcome: one association, a list, or `none`. By default `hazard_ratio`."""
     priors: Annotated[dict[Text, Prior], BeforeValidator(lambda given: {} if given is None else given)] = {}
     """By parameter name, with TFP's names for distributions and their arguments."""
     sampler: Annotated[Sampler, BeforeValidator(lambda given: {} if given is None else given)] = Sampler()
@@ -275,11 +293,42 @@ class Spec(Section):
     def _needs_visits(cls, parts: tuple[Association, ...], info: ValidationInfo) -> tuple[Association, ...]:
         if parts and info.data.get("visits", "invalid") is None:
             raise ValueError("an association needs a `visits` submodel. Add one, or remove this.")
+        if len({part.name for part in parts}) < len(parts):
+            raise ValueError("each kind of association can be listed once. To let one differ by a covariate, use `by`.")
         return parts
 
     def locate(self, *key: str | int) -> str:
         """The file, line and name of a key, to start a message with."""
         return self._origin.locate(key)
+
+    @contextmanager
+    def blame(self, key: Key) -> Iterator[None]:
+        """Report a component's `ValueError` at its key."""
+        try:
+            yield
+        except ValueError as error:
+            raise SpecError(f"{self.locate(*key)}: {error}") from error
+
+    def components(self) -> dict[Key, Component]:
+        """The process, hazard and associations that it has, by key."""
+        found = {PROCESS: self.longitudinal.random_effects.process, HAZARD: self.visits.hazard if self.visits else None}
+        associations: dict[Key, Component] = {("association", i): part for i, part in enumerate(self.association)}
+        return {key: component for key, component in found.items() if component is not None} | associations
+
+    def with_components(self, components: Mapping[Key, Component]) -> Self:
+        """A copy with other components at these keys."""
+
+        def put(holder: Any, key: Key, component: Component) -> Any:
+            if not key:
+                return component
+            if isinstance(key[0], int):
+                return (*holder[: key[0]], component, *holder[key[0] + 1 :])
+            return holder.model_copy(update={key[0]: put(getattr(holder, key[0]), key[1:], component)})
+
+        spec = self
+        for key, component in components.items():
+            spec = put(spec, key, component)
+        return spec
 
     def with_data(self, **changes: Any) -> Self:
         """A copy with other `data` settings."""

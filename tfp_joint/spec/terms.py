@@ -32,6 +32,7 @@ _OPERATORS = (
 )
 _TOKEN = re.compile(
     r"""(?P<text>"[^"]*"|'[^']*')|(?P<quoted>`[^`]+`)|(?P<date>\d{4}-\d\d-\d\d)"""
+    r"""|(?P<other_date>\d{1,4}(?P<mark>[-/.])(?:\d\d?|[A-Za-z]{3})(?P=mark)\d{1,4}(?![\d.]))|(?P<code>0\d+(?![\d.eE]))"""
     r"""|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"""
     r"""|(?P<name>[^\W\d][\w.]*)(?P<use>\s*(?:\(|=(?!=)))?|(?P<other>[-+*/%^:&|<>=!(),\[\]\s])|(?P<bad>.)""",
     re.DOTALL,
@@ -147,6 +148,8 @@ class _Parser:
     def _swap(self, token: re.Match[str]) -> str:
         if token["bad"]:
             raise TermError(f"the character {token['bad']!r} is not allowed in a term.")
+        if token["other_date"]:
+            raise TermError(f"write {token[0]} as a date like 2020-01-31 or, if it is arithmetic, with spaces.")
         if token["other"]:
             return {":": "@", "^": "**"}.get(token["other"], token["other"].strip() or " ")
         if token["number"]:
@@ -158,7 +161,7 @@ class _Parser:
             if "(" in token["use"] and name not in FUNCTIONS:
                 raise TermError(f"'{name}' is not a function that terms may use. {suggest(name, FUNCTIONS)}")
             return name.encode("ascii", "replace").decode() + token["use"].strip()
-        self.tokens.append(f"'{token[0]}'" if token["date"] else token[0])
+        self.tokens.append(f"'{token[0]}'" if token["date"] or token["code"] else token[0])
         return f"_{len(self.tokens) - 1}_"
 
     def expression(self, node: ast.expr, *, basis: bool) -> Expression:
@@ -221,6 +224,8 @@ class _Parser:
                 raise TermError(f"`{key}` in {name}() must be a {'constant' if key == 'reference' else 'number'}.")
             if key in ("window", "df", "degree") and not 0 < ast.literal_eval(checked) < 1e15:
                 raise TermError(f"`{key}` in {name}() must be above zero.")
+            if key in ("df", "degree") and ast.literal_eval(checked) % 1:
+                raise TermError(f"`{key}` in {name}() must be a whole number.")
             keywords.append(ast.keyword(key, checked))
         return ast.Call(ast.Name(name), [], keywords)
 

@@ -23,6 +23,7 @@ class Document:
 
     value: Any = None
     lines: dict[Key, int | None] = field(default_factory=dict)
+    bare: set[Key] = field(default_factory=set)  # keys with nothing after their colon
     problems: list[str] = field(default_factory=list)
 
 
@@ -40,7 +41,8 @@ def parse_yaml(text: str | bytes, name: str) -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = f", line {mark.line + 1}" if mark else ""
-        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        hint = " Check the indentation, and put quotes around a value that has any of [ ] { } % ` : inside it."
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else hint
         context = f"{error.context}, " if error.context else ""
         raise SpecError(f"{name}{line}: not valid YAML: {context}{error.problem}.{hint}") from None
     except yaml.YAMLError as error:
@@ -80,6 +82,7 @@ class _Reader:
         before = self.nodes
         self.count(event, 1)
         if isinstance(event, yaml.ScalarEvent):
+            self.document.bare |= set() if event.value else {key}
             value = None if event.implicit[0] and event.value in _NULLS else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self.sequence(key)
