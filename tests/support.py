@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 
 import tfp_joint as tj
+from tfp_joint.components.registry import KINDS, registered
+from tfp_joint.spec.schema import HAZARD, PROCESS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAPER = ROOT / "specs" / "paper"
@@ -29,6 +31,21 @@ def make_spec(x=("age",), w=("age",), effects=None, data=None, outcome="y", **re
     )
 
 
+VARIANTS = {
+    **{f"{kind} {name}": (kind, name, {}) for kind in KINDS for name, x in registered(kind).items() if x.built_in},
+    "hazard weibull, accelerated": ("hazard", "weibull", {"effects": "accelerated"}),
+    "hazard weibull, time-varying": ("hazard", "weibull", {"time_varying": None}),
+    "association hazard_ratio, by": ("association", "hazard_ratio", {"by": None}),
+}
+
+
+def with_variant(spec, variant, covariate):
+    """The spec with one of the `VARIANTS`, whose options may need a covariate."""
+    kind, name, options = VARIANTS[variant]
+    component = registered(kind)[name].component(**{key: x or covariate for key, x in options.items()})
+    return spec.with_components({{"hazard": HAZARD, "process": PROCESS}.get(kind, ("association", 0)): component})
+
+
 def small_frame(subjects=12, seed=0):
     """Irregular visits, with a numeric covariate that moves, and a categorical one that does not."""
     random, rows = np.random.default_rng(seed), []
@@ -41,6 +58,55 @@ def small_frame(subjects=12, seed=0):
                 (f"P{subject:02}", time, round(end, 2), round(entry + time, 2), ["female", "male"][subject % 2], y)
             )
     return pd.DataFrame(rows, columns=["id", "time", "end", "age", "sex", "y"])
+
+
+def awkward_frame(random, counts, frailty_sd):
+    """Ties, single visits, empty outcomes, a subject with no outcome, outliers, and last visits at the end."""
+    parts = []
+    for subject, count in enumerate(counts):
+        frailty = frailty_sd * np.clip(random.normal(), -2, 2)
+        gaps = random.weibull(1.5, count) * np.exp(-frailty / 1.5) + 1e-4
+        gaps[1:][random.random(count - 1) < 0.15 * (count > 2)] = 0
+        time = np.r_[0, np.cumsum(gaps[:-1])]
+        outliers = (random.random(count) < 0.15) * random.normal(0, 15, count)
+        y = 50 - 2 * np.exp(frailty) + 2 * random.normal() + random.normal(size=count) + outliers
+        y[(random.random(count) < 0.15 * (count > 2)) | (subject == 1)] = np.nan
+        end = time[-1] + random.choice([0, 0.1 + gaps[-1]])
+        age = random.uniform(6, 20) + 5 * time / max(end, 5)
+        parts.append(
+            pd.DataFrame(
+                {"id": f"s{subject}", "time": time, "end": end, "age": age, "dose": random.normal(size=count), "y": y}
+                | {"arm": subject % 2}
+            )
+        )
+    return pd.concat(parts).sample(frac=1, random_state=random)
+
+
+def random_values(model, random, frailty_sd):
+    def sd(size=None):
+        return 10 ** random.uniform(-1, 0.7, size)
+
+    draws = {
+        "longitudinal": lambda size: random.normal(0, 0.3, size),
+        "intercept": lambda _: random.normal(50, 2),
+        "random_sd": lambda size: sd(size) / np.arange(1, size + 1) ** 2,
+        "random_partial_corr": lambda size: random.uniform(-0.9, 0.9, size),
+        "process_sd": lambda _: sd(),
+        "process_length_scale": lambda _: 10 ** random.uniform(-1.5, 1.5),
+        "residual_sd": lambda _: 0.2 + sd(),
+        "visits": lambda size: random.normal(0, 0.15, size),
+        "visits_shape": lambda _: random.uniform(0.5, 2.5),
+        "visits_log_rate": lambda _: random.normal(),
+        "frailty_sd": lambda _: frailty_sd,
+        "association": lambda _: random.choice([-2, 2, 1e-6]) * random.uniform(0.1, 3),
+    }
+
+    def draw(variable):
+        if variable.name.startswith("association"):
+            return np.full(() if variable.scalar else variable.size, draws["association"](1))
+        return np.asarray(draws[variable.name.removesuffix("_at_mean")](variable.size), float)
+
+    return {variable.name: draw(variable) for variable in model.inputs.variables}
 
 
 def assert_same_cohort(found, expected, *, exact=True, labels=True):

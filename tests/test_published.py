@@ -1,14 +1,21 @@
 """Real data, against Stan's posteriors and published fits."""
 
+import itertools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize, special, stats
 
 import tfp_joint as tj
-from support import SHARED, command, make_spec, needs_shared, plain_environment, run_cli
+from support import SHARED, VARIANTS, command, make_spec, needs_shared, plain_environment, run_cli, with_variant
+from tfp_joint.data import prepare_cohort
+from tfp_joint.model.blueprint import Blueprint
+from tfp_joint.model.compiler import Model
 from tfp_joint.spec import dump_spec
 
 pytestmark = needs_shared
@@ -58,8 +65,6 @@ def test_sleepstudy_matches_lme4():
 
 @pytest.mark.slow
 def test_the_largest_sleepstudy_likelihood_is_lme4s():
-    from scipy import optimize
-
     model = tj.compile_model(real("sleepstudy", "Reaction", ["Days"], None, {"slopes": ["Days"]}, **SLEEP))
 
     def loss(x):
@@ -123,3 +128,58 @@ def test_a_large_cohort_gives_the_same_draws_on_one_core_and_in_python(tmp_path)
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=plain_environment(), check=True)
     first, second = (tj.load_fit(tmp_path / name).datatree["posterior"] for name in ("model_fit", "plain"))
     assert first.equals(second)
+
+
+def test_the_visit_likelihood_gives_the_published_kidney_fit():
+    """The published maximum is of a Laplace approximation, which is applied here to our own integrand."""
+    kidney = pd.read_csv(SHARED / "data" / "kidney.csv")
+    kidney = kidney.assign(female=kidney["sex"] - 1, **{x: kidney["disease"].eq(x) * 1 for x in ("GN", "AN", "PKD")})
+    names, published = (
+        ["age", "female", "GN", "AN", "PKD"],
+        [0.0030, -1.877, 0.121, 0.606, -1.142, 1.162, -4.344, 0.562],
+    )
+    # Each gap opens at a visit. They are then censored as the file says, which a table of visits cannot express.
+    kidney = kidney.assign(gap=kidney["time"], end=kidney.groupby("id")["time"].transform("sum"), y=kidney.index)
+    kidney["time"] = kidney.groupby("id")["gap"].cumsum() - kidney["gap"]
+    spec = make_spec([], names, {"intercept": False}, association="none")
+    cohort = prepare_cohort(spec, kidney)
+    kidney = kidney.loc[cohort.outcome.astype(int)]
+    model = Model(Blueprint(spec, replace(cohort, completed=kidney["status"].to_numpy() > 0)))
+    outcomes = stats.norm.logpdf(cohort.outcome, 40, 20).sum()
+
+    def ours(x):
+        values = {"visits": x[:5], "visits_shape": x[5], "frailty_sd": x[7], "residual_sd": 20, "intercept_at_mean": 40}
+        values["visits_log_rate_at_mean"] = x[6] + model.blueprint.visit_mean @ x[:5]
+        return outcomes - model.log_likelihood(values).sum()
+
+    def laplace_error(x):
+        """The exact log likelihood less its Laplace approximation, both without our code."""
+        each = np.exp(x[6] + kidney[names] @ x[:5]) * kidney["gap"] ** x[5]
+        n, h = (column.groupby(kidney["id"]).sum().to_numpy() for column in (kidney["status"], each))
+        mode = n * x[7] ** 2 - special.lambertw(h * x[7] ** 2 * np.exp(n * x[7] ** 2)).real
+        laplace = n * mode - h * np.exp(mode) - mode**2 / 2 / x[7] ** 2 - np.log1p(h * np.exp(mode) * x[7] ** 2) / 2
+        u, weights = special.roots_hermitenorm(100)
+        exact = np.exp(n[:, None] * u * x[7] - h[:, None] * np.exp(u * x[7])) @ weights / weights.sum()
+        return (np.log(exact) - laplace).sum()
+
+    def loss(x):
+        return ours(x) + laplace_error(x)
+
+    steps = np.diag([1e-4, *[5e-3] * 4, 1e-3, 5e-3, 5e-3])
+    gradient = [(loss(published + h) - loss(published - h)) / 2 for h in steps]
+    hessian = np.zeros((8, 8))
+    for i, j in itertools.combinations_with_replacement(range(8), 2):
+        corners = [a * b * loss(published + a * steps[i] + b * steps[j]) for a in (1, -1) for b in (1, -1)]
+        hessian[i, j] = hessian[j, i] = sum(corners) / 4
+    print(f"kidney: exact {-ours(np.array(published)):.3f}, with Laplace's error {-loss(np.array(published)):.3f}")
+    assert -loss(np.array(published)) == pytest.approx(-329.885, abs=2e-3)
+    assert (np.abs(np.linalg.solve(hessian, gradient)) < 0.02 * np.sqrt(np.diag(np.linalg.inv(hessian)))).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_component_converges_on_the_liver_data(name):
+    spec = with_variant(real("liver", "prothrombin", ["time", "treatment"], ["treatment"]), name, "treatment")
+    fit = tj.fit(spec)
+    print(name, fit.diagnostics, *fit.warnings)
+    assert fit.diagnostics.passed

@@ -167,8 +167,12 @@ def check_recovery(component: Component) -> None:
     """Simulate a cohort through the component, and check that the posterior leads back to the parameters."""
     model = _model(component)
     truth = _coordinates(model, 1)[0]
-    simulated = model.inputs.observations(model.inputs.constrain(truth)[0]).sample(seed=(1, 2))
-    target = Target(log_posterior, model.inputs._replace(observed=simulated), model.dimension, "CPU:0")
+    # Every gap is cut off in the end, since some hazards leave a subject who never comes back.
+    inputs = model.inputs._replace(
+        blocks=model.inputs.blocks._replace(censoring=tf.minimum(model.inputs.blocks.censoring, 3))
+    )
+    simulated = inputs.observations(inputs.constrain(truth)[0]).sample(seed=(1, 2))
+    target = Target(log_posterior, inputs._replace(observed=simulated), model.dimension, "CPU:0")
     centre, factor = laplace(target)
     names = [variable.name for variable in model.inputs.variables for _ in range(variable.size)]
     distances = np.abs(centre - truth.numpy()) / np.linalg.norm(factor, axis=1)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import oracle
 import tfp_joint as tj
-from support import make_spec
+from support import awkward_frame, make_spec, random_values
 from tfp_joint.backend import compiled, tf, value_and_gradients
 from tfp_joint.model import layout
 
@@ -22,29 +22,28 @@ MODELS = {
     "two_slopes_and_process": {"w": None, "slopes": ["age", "dose"], "process": "exponential"},
     "slope_alone_no_association": {"w": ["dose"], "slopes": ["dose"], "intercept": False, "association": "none"},
     "excluded_covariate": {"w": ["age", "dose"], "intercept": False, "apart": ["dose"]},
+    "combined_associations": {
+        "w": ["age"],
+        "association": [{"type": "hazard_ratio", "by": "arm"}, "frailty_slope"],
+        "links": {
+            "hazard_ratio": lambda p, rows: (
+                p["association_hazard_ratio"] + p["association_hazard_ratio_by"] * rows["arm"].to_numpy()
+            ),
+            "frailty_slope": lambda p, _: p["association_frailty_slope"],
+        },
+    },
+    **{
+        f"{process}_{link}": {
+            "w": ["age", "dose"],
+            "slopes": ["age"],
+            "process": process,
+            "association": link,
+            "links": {link: lambda p, _: p["association"]},
+        }
+        for process, link in zip(list(oracle.KERNELS)[1:], [*list(oracle.LINKS)[1:], "hazard_ratio"], strict=True)
+    },
 }
 SHORT, LONG = (1, 1, 2, 2, 3, 5, 9, 14), (1, 2, 7, 300)
-
-
-def awkward_frame(random, counts, frailty_sd):
-    """Ties, single visits, empty outcomes, a subject with no outcome, outliers, and last visits at the end."""
-    parts = []
-    for subject, count in enumerate(counts):
-        frailty = frailty_sd * np.clip(random.normal(), -2, 2)
-        gaps = random.weibull(1.5, count) * np.exp(-frailty / 1.5) + 1e-4
-        gaps[1:][random.random(count - 1) < 0.15 * (count > 2)] = 0
-        time = np.r_[0, np.cumsum(gaps[:-1])]
-        outliers = (random.random(count) < 0.15) * random.normal(0, 15, count)
-        y = 50 - 2 * np.exp(frailty) + 2 * random.normal() + random.normal(size=count) + outliers
-        y[(random.random(count) < 0.15 * (count > 2)) | (subject == 1)] = np.nan
-        end = time[-1] + random.choice([0, 0.1 + gaps[-1]])
-        age = random.uniform(6, 20) + 5 * time / max(end, 5)
-        parts.append(
-            pd.DataFrame(
-                {"id": f"s{subject}", "time": time, "end": end, "age": age, "dose": random.normal(size=count), "y": y}
-            )
-        )
-    return pd.concat(parts).sample(frac=1, random_state=random)
 
 
 def build(name, frame):
@@ -58,30 +57,9 @@ def build(name, frame):
     )
 
 
-def random_values(model, random, frailty_sd):
-    def sd(size=None):
-        return 10 ** random.uniform(-1, 0.7, size)
-
-    draws = {
-        "longitudinal": lambda size: random.normal(0, 0.3, size),
-        "intercept": lambda _: random.normal(50, 2),
-        "random_sd": lambda size: sd(size) / np.arange(1, size + 1) ** 2,
-        "random_partial_corr": lambda size: random.uniform(-0.9, 0.9, size),
-        "process_sd": lambda _: sd(),
-        "process_length_scale": lambda _: 10 ** random.uniform(-1.5, 1.5),
-        "residual_sd": lambda _: 0.2 + sd(),
-        "visits": lambda size: random.normal(0, 0.15, size),
-        "visits_shape": lambda _: random.uniform(0.5, 2.5),
-        "visits_log_rate": lambda _: random.normal(),
-        "frailty_sd": lambda _: frailty_sd,
-        "association": lambda _: random.choice([-2, 2, 1e-6]) * random.uniform(0.1, 3),
-    }
-    return {x.name: np.asarray(draws[x.name.removesuffix("_at_mean")](x.size), float) for x in model.inputs.variables}
-
-
 def dense(name, model, frame, values):
     options, reported = MODELS[name], model.blueprint.report(values)
-    settings = {key: options[key] for key in ("slopes", "intercept", "apart") if key in options}
+    settings = {key: options[key] for key in ("slopes", "intercept", "apart", "process", "links") if key in options}
     x = options.get("x", ["age", "dose"])
     return np.array(
         [
