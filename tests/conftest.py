@@ -2,7 +2,7 @@ import pytest
 
 import tfp_joint as tj
 from support import PAPER
-from tfp_joint_cli.process import tune_for_tensorflow
+from tfp_joint.workers import tune_for_tensorflow
 
 tune_for_tensorflow()
 

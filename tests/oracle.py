@@ -120,3 +120,19 @@ class Subject:
 
 def subject_log_likelihood(*arguments, **options):
     return Subject(*arguments, **options).log_likelihood()
+
+
+def conditional_moments(subject, rows):
+    """The mean and variance of the trajectory at `rows`, given the subject's data; and the same of its frailty."""
+    seen, size = subject.seen, len(subject.seen)
+    joint = subject.covariance(pd.concat([seen, rows]))
+    gain = np.linalg.solve(joint[:size, :size], joint[:size, size:]) if size else np.zeros((0, len(rows)))
+    variance = np.diag(joint[size:, size:] - joint[size:, :size] @ gain) - subject.p["residual_sd"] ** 2
+    u = np.linspace(-8, 8, 8001) * subject.p.get("frailty_sd", 0)
+    mass = (
+        special.softmax(subject.log_gaps()(u) + subject.log_outcomes(seen)(u) - np.linspace(-8, 8, 8001) ** 2 / 2)
+        if u.any()
+        else 0 * u + 1 / len(u)
+    )
+    means = powers(u) @ (subject.mean(rows) + (np.outer([1, 0, 0], seen["y"]) - subject.mean(seen)) @ gain)
+    return mass @ means, variance + mass @ (means - mass @ means) ** 2, mass @ u, mass @ (u - mass @ u) ** 2

@@ -11,6 +11,8 @@ import pytest
 
 import tfp_joint as tj
 from tfp_joint.components.registry import KINDS, registered
+from tfp_joint.results.tree import build_tree
+from tfp_joint.spec import dump_spec
 from tfp_joint.spec.schema import HAZARD, PROCESS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -107,6 +109,14 @@ def random_values(model, random, frailty_sd):
         return np.asarray(draws[variable.name.removesuffix("_at_mean")](variable.size), float)
 
     return {variable.name: draw(variable) for variable in model.inputs.variables}
+
+
+def fit_at(model, values, draws):
+    """A fit all of whose draws are these values of the variables."""
+    blueprint = model.blueprint
+    values = {name: np.broadcast_to(x, (1, draws, *np.shape(x))) for name, x in values.items()}
+    attributes = {"spec": dump_spec(blueprint.spec), "plugins": [], "notes": [], "warnings": []}
+    return tj.Fit(build_tree(blueprint, values, {"lp": np.zeros((1, draws))}, pd.DataFrame(), attributes))
 
 
 def assert_same_cohort(found, expected, *, exact=True, labels=True):

@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfp_joint.api import check, compile_model, fit
+    from tfp_joint.api import check, compile_model, fit, simulate
+    from tfp_joint.comparing import compare, paper_grid
     from tfp_joint.components import describe_components, load_plugin, register
     from tfp_joint.errors import DataError, JointModelError, PluginError, SpecError, StorageError
     from tfp_joint.results.fit import Fit, load_fit
     from tfp_joint.spec import Spec, load_spec, spec_schema
     from tfp_joint.starter import copy_examples, write_starter_spec
+    from tfp_joint.study.running import run_study
 
 __all__ = [
     "DataError",
@@ -20,6 +22,7 @@ __all__ = [
     "SpecError",
     "StorageError",
     "check",
+    "compare",
     "compile_model",
     "copy_examples",
     "describe_components",
@@ -27,14 +30,19 @@ __all__ = [
     "load_fit",
     "load_plugin",
     "load_spec",
+    "paper_grid",
     "register",
+    "run_study",
+    "simulate",
     "spec_schema",
     "write_starter_spec",
 ]
 
 # Each name is imported at its first use, so that a command loads only the libraries that it needs.
 _HOMES = {
-    "api": ("check", "compile_model", "fit"),
+    "api": ("check", "compile_model", "fit", "simulate"),
+    "study.running": ("run_study",),
+    "comparing": ("compare", "paper_grid"),
     "components": ("describe_components", "load_plugin", "register"),
     "errors": ("DataError", "JointModelError", "PluginError", "SpecError", "StorageError"),
     "results.fit": ("Fit", "load_fit"),

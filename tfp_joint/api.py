@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from tfp_joint import limits
 from tfp_joint.data import prepare_cohort
-from tfp_joint.errors import JointModelError
+from tfp_joint.errors import JointModelError, StorageError
 from tfp_joint.linalg import single_threaded
 from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.model.description import describe
@@ -21,7 +23,8 @@ SpecLike: TypeAlias = Spec | str | os.PathLike[str]
 DataLike: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 
-def _blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:
+def make_blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:
+    """The model for its data, short of its tensors."""
     spec = spec if isinstance(spec, Spec) else load_spec(spec)
     if isinstance(frame, str | os.PathLike):
         spec, frame = spec.with_data(path=Path(frame).absolute()), None
@@ -33,12 +36,12 @@ def _blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:
 
 def check(spec: SpecLike, frame: DataLike = None) -> str:
     """Validate a spec and its data, and describe the data as understood, the model and its priors."""
-    return describe(_blueprint(spec, frame))
+    return describe(make_blueprint(spec, frame))
 
 
 def compile_model(spec: SpecLike, frame: DataLike = None) -> "Model":
     """The model of `spec` for its data, whose `joint_distribution` is a `JointDistributionCoroutine`."""
-    blueprint = _blueprint(spec, frame)
+    blueprint = make_blueprint(spec, frame)
     from tfp_joint.model.compiler import Model
 
     return Model(blueprint)
@@ -55,15 +58,62 @@ def fit(
         device: Where to sample.
         progress: Whether to show progress on standard error. By default, only in a terminal or notebook.
     """
-    from tfp_joint.progress import Progress
-
     if device not in ("cpu", "gpu"):
         raise JointModelError(f"The device must be cpu or gpu, not '{device}'.")
-    blueprint = _blueprint(spec, frame)
+    return fit_blueprint(make_blueprint(spec, frame), device, progress)
+
+
+def fit_blueprint(
+    blueprint: Blueprint, device: str = "cpu", progress: bool | None = False, *, roomy: bool = False
+) -> "Fit":
+    """`fit`, once the spec and data have passed their checks. For `roomy`, see `arrange`."""
+    from tfp_joint.progress import Progress
+
     with Progress(progress) as shown:
         shown.stage("Loading TensorFlow")
         from tfp_joint.model.compiler import Model
         from tfp_joint.sampling import sample_posterior
 
         with single_threaded():
-            return sample_posterior(Model(blueprint), device, shown)
+            return sample_posterior(Model(blueprint, roomy=roomy), device, shown)
+
+
+def simulate(
+    source: "SpecLike | Fit",
+    seed: int = 1,
+    *,
+    subjects: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+) -> pd.DataFrame:
+    """A visit table that `fit` accepts.
+
+    Args:
+        source: A spec with a `simulation` section; or a fit, for its posterior medians and subjects like its own.
+        seed: The same seed gives the same table.
+        subjects: How many, if not as many as the source has.
+        out: A CSV file to write it to.
+        force: Whether that may replace a file.
+    """
+    from tfp_joint.results.fit import open_model
+    from tfp_joint.results.tables import write_csv
+    from tfp_joint.simulation import generator
+    from tfp_joint.simulation.visits import simulate_table
+
+    if seed < 0 or not (subjects is None or 0 < subjects <= limits.SIMULATED_SUBJECTS):
+        raise JointModelError(
+            f"The seed cannot be negative, and the subjects must number 1 to {limits.SIMULATED_SUBJECTS:,}."
+        )
+    if out and Path(out).suffix.lower() != ".csv":
+        raise StorageError(f"The table is written as CSV, so end {out} in .csv.")
+    if out and Path(out).exists() and not force:
+        raise StorageError(f"{out} exists. Choose another name, or replace it with --force.")
+    if isinstance(model := open_model(source), Spec):
+        chosen = generator.from_spec(model, subjects)
+    else:
+        medians = {name: np.median(x, 0) for name, x in model.posterior.values(model.posterior.size).items()}
+        chosen = generator.from_cohort(model.posterior.blueprint, medians, subjects)
+    table = simulate_table(chosen, seed)
+    if out:
+        write_csv(table, out)
+    return table

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Tensor: TypeAlias = Any
 
 
@@ -34,6 +36,11 @@ class _Lazy:
 
 tf: Any = _Lazy("tensorflow")
 tfp: Any = _Lazy("tensorflow_probability")
+
+
+def as_tensors(nest: Any) -> Any:
+    """The same nest, with a tensor for each NumPy array."""
+    return tf.nest.map_structure(lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, nest)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

@@ -16,3 +16,6 @@ DENSE_VISITS = 2_500  # rows of one subject, for a process with no state-space f
 IMPLICIT_LEVELS = 50  # of a text column that is not wrapped in C()
 CHAINS = 64
 DRAWS = 100_000  # for each chain, and the same for warm-up
+SIMULATED_SUBJECTS = 1_000_000
+SIMULATED_VISITS = 10_000  # of one subject
+STUDY_FITS = 1_000_000

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfp_joint.analysis.false_association import false_association
 from tfp_joint.backend import tf
 from tfp_joint.components.registry import entry_of
 from tfp_joint.errors import JointModelError
-from tfp_joint.inference.chains import Chains, available_cores, compile_chunk
+from tfp_joint.inference.chains import Chains, compile_chunk
 from tfp_joint.inference.nuts import Transitions
 from tfp_joint.inference.target import Target, gradient_program, value_program
 from tfp_joint.inference.whitening import Whitening, laplace
@@ -22,6 +23,7 @@ from tfp_joint.results.fit import Fit
 from tfp_joint.results.summary import summarise
 from tfp_joint.results.tree import build_tree
 from tfp_joint.spec import Sampler, dump_spec
+from tfp_joint.workers import available_cores
 
 DRAWS = (500, 750, 1000, 1500, 2000, 3000, 4000)
 TARGET_ACCEPT = (0.9, 0.97, 0.995)
@@ -38,6 +40,7 @@ class _Run:
     transitions: Transitions
     step_size: float
     diagnostics: Diagnostics
+    warnings: tuple[str, ...] = ()
 
 
 def sample_posterior(model: Model, device: str, progress: Progress) -> Fit:
@@ -87,10 +90,13 @@ def _run_rule(model: Model, settings: Sampler, device: str, pool: Executor, prog
     assert run is not None
     if not has_frailty:
         return run
+    doubts = pool.submit(false_association, model, mode.result(), device)
     positions, densities = run.positions.reshape(-1, model.dimension), run.transitions.log_density.ravel()
     chosen = np.linspace(0, len(positions) - 1, CHECKED_DRAWS).astype(int)
     error = np.abs(np.array(list(pool.map(finer.value, positions[chosen]))) - densities[chosen]).max()
-    return replace(run, diagnostics=replace(run.diagnostics, quadrature_error=float(error)))
+    return replace(
+        run, diagnostics=replace(run.diagnostics, quadrature_error=float(error)), warnings=tuple(doubts.result())
+    )
 
 
 def _run_chains(
@@ -154,7 +160,7 @@ def _as_fit(model: Model, run: _Run) -> Fit:
         "priors": blueprint.priors,
         "data": describe_data(blueprint.cohort),
         "notes": blueprint.cohort.notes,
-        "warnings": [*blueprint.cohort.warnings, *vague],
+        "warnings": [*blueprint.cohort.warnings, *vague, *run.warnings],
         "quadrature_error": run.diagnostics.quadrature_error,
     }
     return Fit(build_tree(blueprint, run.values, stats, run.diagnostics.table, attributes))

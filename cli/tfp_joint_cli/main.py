@@ -13,13 +13,14 @@ import typer
 
 import tfp_joint as tj
 from tfp_joint.errors import printable
-from tfp_joint_cli.process import tune_for_tensorflow
+from tfp_joint.workers import tune_for_tensorflow
 
 BAD_INPUT, DIAGNOSTICS_FAILED = 2, 3
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML spec.")]
+SavedFit = Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit.")]
 DataFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A visit table to use in place of data.path.")]
 Overrides = Annotated[
     list[str] | None,
@@ -98,9 +99,115 @@ def check(spec: SpecFile, data: DataFile = None, overrides: Overrides = None, _:
 
 
 @app.command()
-def summary(folder: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit.")], _: Plugins = None) -> None:
+def summary(folder: SavedFit, _: Plugins = None) -> None:
     """Print the estimates and diagnostics of a saved fit."""
     print(tj.load_fit(folder))
+
+
+@app.command()
+def compare(
+    models: Annotated[list[Path], typer.Argument(metavar="FIT_OR_SPEC...", help="Saved fits, or specs to fit.")],
+    grid: Annotated[bool, typer.Option("--grid", help="Turn one spec into the paper's nine models.")] = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables, the page and the new fits.")] = Path(
+        "comparison"
+    ),
+    data: DataFile = None,
+    overrides: Overrides = None,
+    window: Annotated[
+        float | None, typer.Option(help="Of the grid's visit counts, in units of time. By default a year.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a comparison that is already in DIR.")] = False,
+    _: Plugins = None,
+) -> None:
+    """Show criteria and estimates side by side."""
+    if grid and len(models) > 1:
+        raise typer.BadParameter("--grid takes one spec.")
+    result = tj.compare(
+        tj.paper_grid(tj.load_spec(models[0], overrides or ()), data, window=window) if grid else models,
+        data,
+        overrides=() if grid else overrides or (),
+        out=out,
+        force=force,
+        progress=True,
+    )
+    print(printable(f"Saved to {out}"), file=sys.stderr)
+    print(result)
+    if not result["converged"].all():
+        raise typer.Exit(DIAGNOSTICS_FAILED)
+
+
+@app.command()
+def effects(
+    folder: SavedFit,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The covariate that groups the trajectories.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the tables here, as CSV.")] = None,
+    subjects: Annotated[
+        bool, typer.Option("--subjects", help="Write each subject's effects and trajectory too.")
+    ] = False,
+    _: Plugins = None,
+) -> None:
+    """Print direct, indirect and total effects, population trajectories and rates of change."""
+    fit = tj.load_fit(folder)
+    print(result := fit.effects(by))
+    if not fit.diagnostics.passed:
+        print(f"\n{fit.diagnostics}")
+    if out:
+        result.save(out)
+    if subjects:
+        fit.save_subjects(out or (folder if folder.is_dir() else folder.parent))
+
+
+@app.command()
+def report(
+    folder: SavedFit,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default report.html, in the fit's folder.")
+    ] = None,
+    figures: Annotated[bool, typer.Option("--figures", help="Also write each figure as PNG, PDF and CSV.")] = False,
+    identify: Annotated[bool, typer.Option("--identify", help="Show subject ids, calendar dates and paths.")] = False,
+    _: Plugins = None,
+) -> None:
+    """Write one self-contained HTML page of findings, figures and checks."""
+    page = out or (folder if folder.is_dir() else folder.parent) / "report.html"
+    print(printable(f"Wrote {tj.load_fit(folder).report(page, figures=figures, identify=identify)}"))
+
+
+@app.command()
+def simulate(
+    source: Annotated[Path, typer.Argument(metavar="SPEC", help="A spec with a `simulation` section, or a saved fit.")],
+    seed: Annotated[int, typer.Option(help="The same seed gives the same table.")] = 1,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV file.")] = Path("simulated.csv"),
+    subjects: Annotated[int | None, typer.Option(help="How many, if not as many as the spec or fit has.")] = None,
+    overrides: Overrides = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE.")] = False,
+    _: Plugins = None,
+) -> None:
+    """Simulate a visit table from stated parameter values, or from those of a fit."""
+    table = tj.simulate(
+        tj.load_spec(source, overrides) if overrides else source, seed, subjects=subjects, out=out, force=force
+    )
+    print(printable(f"Wrote {len(table):,} visits to {out}"))
+
+
+@app.command()
+def study(
+    file: Annotated[Path, typer.Argument(metavar="STUDY", help="A YAML study.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, study_results for study.yaml.")] = None,
+    replicates: Annotated[int | None, typer.Option(help="In place of the file's number.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Local processes. By default, one for each core.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to send the work to.")
+    ] = None,
+    _: Plugins = None,
+) -> None:
+    """Run scenarios × replicates × models. The same command goes on with a study that was cut short."""
+    out = out or Path(f"{file.stem}_results")
+    print(result := tj.run_study(file, out, replicates=replicates, workers=workers, scheduler=scheduler, progress=True))
+    print(printable(f"Saved to {out}"), file=sys.stderr)
+    if not result.complete:
+        raise typer.Exit(DIAGNOSTICS_FAILED)
 
 
 @app.command()

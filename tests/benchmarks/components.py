@@ -20,7 +20,7 @@ import tfp_joint as tj
 from support import SHARED, VARIANTS, make_spec, with_variant
 from tfp_joint.inference.nuts import chunk_program
 from tfp_joint.inference.target import Target, gradient_program, value_program
-from tfp_joint_cli.process import tune_for_tensorflow
+from tfp_joint.workers import tune_for_tensorflow
 
 
 def measure(variant):
@@ -45,4 +45,4 @@ if __name__ == "__main__":
     measure("hazard exponential")  # so that no row pays for the imports
     table = pd.DataFrame([measure(x) for x in VARIANTS], list(VARIANTS), ["fit_s", "converged", "gradient_ms"])
     ratios = table[["fit_s", "gradient_ms"]] / table.loc["hazard weibull", ["fit_s", "gradient_ms"]].astype(float)
-    print(table.join(ratios, rsuffix="_ratio").round(2).to_string())
+    print(table.join(ratios.add_suffix("_ratio")).round(2).to_string())

@@ -89,7 +89,7 @@ def test_draws_have_the_moments_of_the_model(model, values):
     table = model.as_frame(model.observed)
     subject = table["subject"].value_counts().idxmax()
     rows, mine = FRAME[FRAME["id"] == subject], (table["subject"] == subject).to_numpy()
-    block, row = (x[mine] for x in model._layout.row_places)
+    block, row = (x[mine] for x in model.layout.row_places)
     outcomes, gaps = draws[:, block, 0, row], draws[:, block, 1, row]
 
     ratio, variance = np.exp(reported["visits"][0] * rows["age"].to_numpy()), 0.4**2

@@ -89,7 +89,7 @@ def check(name, counts, seed, frailty_sd, run):
     values = random_values(model, random, frailty_sd)
     by_block, total, gradients = run(model.inputs, {key: tf.constant(x) for key, x in values.items()})
     expected = dense(name, model, frame, values)
-    np.testing.assert_allclose(by_block.numpy()[model._layout.subject_places], expected, rtol=0, atol=TOLERANCE)
+    np.testing.assert_allclose(by_block.numpy()[model.layout.subject_places], expected, rtol=0, atol=TOLERANCE)
     np.testing.assert_allclose(total, expected.sum(), rtol=0, atol=TOLERANCE)
 
     # Each variable's gradient along a random direction, against a fourth-order difference of the oracle.

@@ -1,6 +1,7 @@
 """From the user's tables to the arrays that a model is fitted to, with an account of every row."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,16 @@ import pandas as pd
 from tfp_joint import limits
 from tfp_joint.components import MarkovProcess, Scales
 from tfp_joint.data import advice
+from tfp_joint.data.column import Column
 from tfp_joint.data.design import Design, build_design, check_rank
 from tfp_joint.data.gaps import find_gaps
+from tfp_joint.data.panel import ColumnKey, Panel
 from tfp_joint.data.plan import FIXED, OUTCOME, SLOPES, TIME, VISITS, Plan
+from tfp_joint.data.recipe import Encoding, Recipe, learn_encodings
 from tfp_joint.data.rows import Rows
 from tfp_joint.data.selection import choose_rows
 from tfp_joint.data.source import Source
+from tfp_joint.data.timeline import Timeline
 from tfp_joint.errors import DataError, SpecError, counted, listing
 from tfp_joint.spec import Spec
 from tfp_joint.spec.schema import PROCESS, Key
@@ -30,10 +35,14 @@ class Cohort:
         opens_visit: Whether the row is the first of its visit.
         gap: The gap that starts at the row, or 0 if none does.
         completed: Whether that gap ended in a visit, rather than with follow-up.
-        fixed, slopes, visits: The covariates of the outcome, its random slopes and the visit hazard.
-        component_designs: The covariates that each component asked for, by its key in the spec.
+        designs: The covariates of the outcome, its random slopes, the visit hazard and each component, by their
+            key in the spec.
+        encodings: The levels and knots behind those.
         in_association: For each association, which columns of `visits` it sees.
         columns: The columns of the user's tables that the model reads.
+        origin: For each row, the date at which time is zero; NaN if the model reads no dates.
+        other_visits: Visits that `where` left out, each as subject + time·i.
+        outcome_column: The column behind the outcome.
         notes: What was counted once, filled, left out or assumed.
         warnings: What will fit cleanly and may mislead.
     """
@@ -45,13 +54,14 @@ class Cohort:
     opens_visit: np.ndarray
     gap: np.ndarray
     completed: np.ndarray
-    fixed: Design
-    slopes: Design
-    visits: Design
-    component_designs: dict[Key, Design]
+    designs: dict[Key, Design]
+    encodings: dict[str, Encoding]
     in_association: tuple[np.ndarray, ...]
     scales: Scales
-    columns: pd.DataFrame
+    columns: dict[ColumnKey, Column]
+    origin: np.ndarray
+    other_visits: np.ndarray
+    outcome_column: str | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -59,6 +69,35 @@ class Cohort:
     def measured(self) -> np.ndarray:
         """Whether each row has an outcome."""
         return np.asarray(~np.isnan(self.outcome))
+
+    @property
+    def fixed(self) -> Design:
+        """The outcome's covariates."""
+        return self.designs[FIXED]
+
+    @property
+    def slopes(self) -> Design:
+        """The covariates of the random slopes."""
+        return self.designs[SLOPES]
+
+    @property
+    def visits(self) -> Design:
+        """The visit hazard's covariates."""
+        return self.designs[VISITS]
+
+    @property
+    def outcome_drives_visits(self) -> bool:
+        """Whether any other part of the model reads the outcome, now or at earlier visits."""
+        return any(self.outcome_column in reads for design in self.designs.values() for reads in design.reads)
+
+    def panel(self, min_gap: float, rows: Any = slice(None)) -> Panel:
+        """The columns at `rows`, which are whole subjects in order."""
+        timeline = Timeline(self.subject[rows], self.time[rows], min_gap, self.other_visits)
+        return Panel({key: x.take(rows) for key, x in self.columns.items()}, timeline, lambda: self.origin[rows])
+
+    def recipe(self, spec: Spec) -> Recipe:
+        """How to make these designs for other rows."""
+        return Recipe(spec, [name for name, _ in self.columns], self.encodings, self.designs)
 
 
 def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
@@ -119,7 +158,8 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
             notes.append(f"{label}: the reference level is '{factor.column.levels[0]}'. Rows: {levels}.")
         if factor.no_history.any():
             notes.append(f"{label} has no history in {counted(factor.no_history.sum(), 'row')}: they get an indicator.")
-    scales = _scales(rows, outcome[measured], gap, completed)
+    scales = find_scales(rows.subject, rows.timeline.time, outcome, gap, completed)
+    dated = rows.evaluate(plan.expressions[TIME].node).kind == "date" or spec.data.time_origin
     return Cohort(
         ids=rows.ids,
         subject=rows.subject,
@@ -128,13 +168,14 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
         opens_visit=rows.timeline.opens,
         gap=gap,
         completed=completed,
-        fixed=fixed,
-        slopes=slopes,
-        visits=visits,
-        component_designs=component_designs,
+        designs={FIXED: fixed, SLOPES: slopes, VISITS: visits, **component_designs},
+        encodings=learn_encodings(factors),
         in_association=in_association,
         scales=scales,
-        columns=pd.DataFrame({name: column.to_pandas() for (name, _), column in rows.columns.items()}),
+        columns=rows.columns,
+        origin=rows.evaluate.origin() if dated else np.full(len(gap), np.nan),
+        other_visits=rows.other_visits,
+        outcome_column=own,
         notes=tuple(notes),
         warnings=tuple(advice.warnings(rows, gap, completed, fixed, slopes, scales)),
     )
@@ -150,8 +191,11 @@ def _outcome_column(rows: Rows) -> str | None:
     return max(changes, key=lambda name: (name not in times, changes[name]), default=None)
 
 
-def _scales(rows: Rows, outcome: np.ndarray, gap: np.ndarray, completed: np.ndarray) -> Scales:
-    spans, time = np.bincount(rows.subject, gap * completed), rows.timeline.time
+def find_scales(
+    subject: np.ndarray, time: np.ndarray, outcome: np.ndarray, gap: np.ndarray, completed: np.ndarray
+) -> Scales:
+    """The typical sizes in a cohort's arrays."""
+    spans, outcome = np.bincount(subject, gap * completed), outcome[~np.isnan(outcome)]
     return Scales(
         outcome_mean=float(outcome.mean()),
         outcome_sd=float(outcome.std()),
@@ -159,5 +203,5 @@ def _scales(rows: Rows, outcome: np.ndarray, gap: np.ndarray, completed: np.ndar
         span=float(np.median(spans[spans > 0])),
         visit_rate=float(completed.sum() / gap.sum()),
         gaps=gap[completed],
-        times=time - time[np.searchsorted(rows.subject, rows.subject)],
+        times=time - time[np.searchsorted(subject, subject)],
     )

@@ -3,20 +3,28 @@
 import ast
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tfp_joint import limits, linalg
 from tfp_joint.data.column import Column
-from tfp_joint.data.expressions import level_of
+from tfp_joint.data.expressions import Evaluator, level_of
+from tfp_joint.data.panel import Panel
 from tfp_joint.data.rows import Rows
 from tfp_joint.errors import DataError, TermError, listing
 from tfp_joint.spec.schema import Key
 from tfp_joint.spec.terms import BASES, Expression, arguments_of, function_of
 
 _WITH_UNIT = re.compile(r"[^\w\s]{0,2} ?\d[\d.,]* ?[^\d]{0,12}")
+
+
+Product = Sequence[tuple[str, int]]
+"""Factors by label, each with a level or a column of its basis, or else NO_HISTORY for its indicator."""
+NO_HISTORY = -1
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Design:
     labels: tuple[str, ...]
     entries: tuple[frozenset[str], ...]  # for each column, the entries of the spec that ask for it
     reads: tuple[frozenset[str], ...]  # for each column, the columns of the data that it rests on
+    products: tuple[Product, ...]  # for each column, what to multiply to get it
 
 
 @dataclass(frozen=True)
@@ -38,22 +47,26 @@ class Factor:
     no_history: np.ndarray  # rows where it looks back at nothing, and holds zero instead
 
 
+def evaluate_factor(expression: Expression, evaluate: Evaluator) -> Factor:
+    """Its values before any basis is applied, with its levels in their own order."""
+    node = expression.node
+    column = evaluate(arguments_of(node)["x"] if isinstance(node, ast.Call) and function_of(node) in BASES else node)
+    if column.kind == "date" or function_of(node) in BASES:
+        column = Column(evaluate.number(column))
+    no_history = np.zeros(evaluate.size, bool)
+    for call in expression.calls("lag", "previous_gap"):
+        no_history |= np.isnan(evaluate(call).values) & np.isnan(column.values)
+    return Factor(expression, column, no_history)
+
+
 def evaluate_factors(rows: Rows) -> dict[str, Factor]:
     """Every factor of every covariate, by label. Empty values stay NaN, unless they are carried forward."""
-    timeline = rows.timeline
-    evaluate = replace(rows.evaluate, timeline=timeline)
-    if rows.plan.spec.data.missing == "carry_forward":
-        filled = {key: x._replace(values=timeline.carry_forward(x.values)) for key, x in rows.columns.items()}
-        evaluate.unfilled = replace(evaluate)
-        evaluate.column = lambda name, labels: filled[name, labels]
+    evaluate = Panel(rows.columns, rows.timeline, rows.evaluate.origin).evaluator(rows.plan.spec.data)
     factors, references = {}, dict[str, object]()
     for key, expression in rows.plan.factors():
         with rows.plan.about(key, expression.label):
-            node = expression.node
-            arguments = arguments_of(node) if isinstance(node, ast.Call) else {}
-            column = evaluate(arguments["x"] if function_of(node) in BASES else node)
-            if column.kind == "date" or function_of(node) in BASES:
-                column = Column(evaluate.number(column))
+            node, factor = expression.node, evaluate_factor(expression, evaluate)
+            arguments, column = arguments_of(node) if isinstance(node, ast.Call) else {}, factor.column
             reference = ast.literal_eval(arguments["reference"]) if "reference" in arguments else None
             if reference is not None and references.setdefault(expression.label, reference) != reference:
                 raise TermError("another term gives it a different reference level. Use one, in `data.reference`.")
@@ -63,13 +76,10 @@ def evaluate_factors(rows: Rows) -> dict[str, Factor]:
                 column = _with_reference(column, reference, explicit=function_of(node) == "C")
             elif reference is not None and isinstance(node, ast.Name):
                 raise TermError(f"a column of numbers has no reference level. Write C({expression.label}).")
-            no_history = np.zeros(evaluate.size, bool)
-            for call in expression.calls("lag", "previous_gap"):
-                no_history |= np.isnan(evaluate(call).values) & np.isnan(column.values)
         rows.refuse(np.isinf(column.values), f"The covariate '{expression.label}' is infinite or undefined")
-        column = column._replace(values=np.where(no_history, 0, column.values))
         if expression.label not in factors or "reference" in arguments:
-            factors[expression.label] = Factor(expression, column, no_history)
+            column = column._replace(values=np.where(factor.no_history, 0, column.values))
+            factors[expression.label] = replace(factor, column=column)
     return factors
 
 
@@ -97,7 +107,7 @@ def build_design(rows: Rows, key: Key, factors: dict[str, Factor]) -> Design:
     """The design matrix for the list of terms at `key`."""
     terms, size = rows.plan.terms[key], len(rows.subject)
     if not terms:
-        return Design(np.zeros((size, 0)), (), (), ())
+        return Design(np.zeros((size, 0)), (), (), (), ())
     from formulaic import Formula
 
     labels = list(dict.fromkeys(factor.label for term in terms for factor in term.factors))
@@ -132,12 +142,12 @@ def build_design(rows: Rows, key: Key, factors: dict[str, Factor]) -> Design:
         cause = str(error.__cause__ or error).rstrip(".")
         raise DataError(f"{place}: a spline or polynomial cannot be built: {cause}.") from None
 
-    columns: list[tuple[np.ndarray, str, frozenset[str], frozenset[str]]] = []
+    columns: list[tuple[np.ndarray, str, frozenset[str], frozenset[str], Product]] = []
     for (names, entries), where in zip(ordered, list(built.model_spec.term_slices.values())[1:], strict=True):
         reads = frozenset(column for name in names for column in by_name[name].expression.columns())
         for index in range(where.start, where.stop):
-            label = _label(built.model_spec.column_names[index], by_name)
-            columns.append((np.asarray(built)[:, index], label, frozenset(entries), reads))
+            label, parts = _label(built.model_spec.column_names[index], by_name)
+            columns.append((np.asarray(built)[:, index], label, frozenset(entries), reads, parts))
     # An indicator for the rows with no history, so that the zero which stands in has no effect.
     for factor in by_name.values():
         indicator = factor.no_history.astype(float)
@@ -146,30 +156,33 @@ def build_design(rows: Rows, key: Key, factors: dict[str, Factor]) -> Design:
                 term.text for term in terms if factor.expression.label in [x.label for x in term.factors]
             )
             label = f"is_missing({factor.expression.label})"
-            columns.append((indicator, label, asking, frozenset(factor.expression.columns())))
-    values, names, entries_of, reads_of = zip(*columns, strict=True)
-    return Design(np.column_stack(values).astype(float, copy=False), names, entries_of, reads_of)
+            reads = frozenset(factor.expression.columns())
+            columns.append((indicator, label, asking, reads, [(factor.expression.label, NO_HISTORY)]))
+    values, names, entries_of, reads_of, products_of = zip(*columns, strict=True)
+    return Design(np.column_stack(values).astype(float, copy=False), names, entries_of, reads_of, products_of)
 
 
-def _options(expression: Expression) -> dict[str, int | list[float]]:
-    """A basis function's options, which are numbers."""
+def basis_options(expression: Expression) -> dict[str, Any]:
+    """The keyword arguments of formulaic's function for a basis. None of the user's text is in them."""
     assert isinstance(expression.node, ast.Call)
     given = {key: ast.literal_eval(x) for key, x in arguments_of(expression.node).items() if key != "x"}
-    return {key: sorted(x) if key == "knots" else int(x) for key, x in given.items()}
+    own = {"cr": {"constraints": "center"}, "bs": {"extrapolation": "extend"}}.get(
+        str(function_of(expression.node)), {}
+    )
+    return {key: sorted(x) if key == "knots" else int(x) for key, x in given.items()} | own
 
 
 def _code(name: str, expression: Expression) -> str:
-    """What formulaic evaluates for a factor. None of the user's text is in it."""
-    function = function_of(expression.node)
-    if function not in BASES:
+    """What formulaic evaluates for a factor."""
+    if (function := function_of(expression.node)) not in BASES:
         return name
-    options = "".join(f", {key}={value!r}" for key, value in _options(expression).items())
-    return f"{function}({name}{options}{', constraints=CENTER' * (function == 'cr')})".replace("CENTER", "'center'")
+    return f"{function}({name}{''.join(f', {key}={x!r}' for key, x in basis_options(expression).items())})"
 
 
 def _width(factor: Factor) -> int:
     if function_of(factor.expression.node) in BASES:
-        return max(1, sum(x if isinstance(x, int) else len(x) for x in _options(factor.expression).values()))
+        sizes = [x for x in basis_options(factor.expression).values() if not isinstance(x, str)]
+        return max(1, sum(x if isinstance(x, int) else len(x) for x in sizes))
     return max(1, len(factor.column.levels) - 1)
 
 
@@ -179,17 +192,18 @@ def _for_formulaic(column: Column) -> object:
     return column.values
 
 
-def _label(generated: str, by_name: dict[str, Factor]) -> str:
-    """`f0:f1[T.1]` as `age:sex[T.male]`."""
-    parts = []
+def _label(generated: str, by_name: dict[str, Factor]) -> tuple[str, Product]:
+    """`f0:f1[T.1]` as `age:sex[T.male]`, and as a product."""
+    parts, product = [], []
     for part in generated.split(":"):
         found = re.search(r"(f\d+).*?(?:\[(T\.)?(\d+)\])?$", part)
         assert found is not None
         factor, index = by_name[found[1]], found[3]
+        product.append((factor.expression.label, int(index or 1) - (factor.column.kind != "label")))
         if index is not None and factor.column.kind == "label":
             index = (found[2] or "") + factor.column.levels[int(index)]
         parts.append(factor.expression.label + ("" if index is None else f"[{index}]"))
-    return ":".join(parts)
+    return ":".join(parts), product
 
 
 def check_rank(design: Design, used: np.ndarray, place: str, rows_meant: str, *, centre: bool = True) -> None:

@@ -110,6 +110,8 @@ class Evaluator:
             and not second.levels[0].replace(".", "").isdigit()
         )
         first = self.column(left.id, True) if word and isinstance(left, ast.Name) else self(left)
+        if word and first.kind != "label":
+            raise TermError(f"it compares numbers with the text '{second.levels[0]}'.")
         for date, number in ((first, second), (second, first)):
             if (date.kind, number.kind) == ("date", "number") and (
                 np.abs(number.values) * self.days_per_unit > 1e5

@@ -20,6 +20,7 @@ class Timeline:
         # Times this close differ by floating-point error only.
         self.rounding = 1e-12 * float(np.abs(time).max())
         own = subject + 1j * time  # complex numbers sort by subject, then time
+        other_visits = other_visits[np.isin(other_visits.real, subject)] if len(other_visits) else other_visits
         every = np.sort(np.concatenate([own, other_visits])) if len(other_visits) else own
         starts = np.r_[True, np.diff(every.real) != 0]
         starts[1:] |= np.diff(every.imag) > max(self.rounding, min_gap - self.rounding)

@@ -4,7 +4,6 @@ Each chain's arithmetic is its own and its seeds are counted, so the draws do no
 """
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -20,11 +19,6 @@ from tfp_joint.inference.whitening import Whitening, refine
 ROUND = 10  # transitions of warm-up between two changes of the step size
 REFINE_AT = (0.25, 0.65)  # shares of warm-up after which the whitening is refined
 CALL_SECONDS = 0.3  # what one compiled call should take, so that progress and Ctrl-C are prompt
-
-
-def available_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def compile_chunk(target: Target, max_tree_depth: int) -> Callable[[], object]:

@@ -76,3 +76,19 @@ class Target:
         """The log density and its gradient; −∞ and zeros where either is not finite."""
         value, gradient = self.run(gradient_program(self.signature), z)
         return (float(value), gradient) if np.isfinite(value + gradient.sum()) else (-np.inf, np.zeros_like(z))
+
+
+@dataclass(frozen=True)
+class _Alone:
+    """A function of the inputs alone, in the form of a log density."""
+
+    function: Callable[[Any], Any]
+
+    def __call__(self, _: Tensor, inputs: Any, /) -> Any:
+        return self.function(inputs)
+
+
+def run_compiled(function: Callable[[Any], Any], inputs: Any) -> Any:
+    """`function(inputs)` under XLA, as NumPy arrays. It is compiled once for each shape of the inputs' tensors."""
+    target = Target(_Alone(function), inputs, 0, "CPU:0")
+    return target.run(value_program(target.signature), np.zeros(0))

@@ -15,6 +15,7 @@ from tfp_joint.components import Component, Parameter, Prior, Scales
 from tfp_joint.components.parameters import Covariate
 from tfp_joint.data import Cohort
 from tfp_joint.errors import SpecError
+from tfp_joint.linalg import triangle
 from tfp_joint.model.ledger import Ledger, in_words
 from tfp_joint.model.variables import UNCHANGED, Rescaling, correlation_factor, make_piece, vector_variable
 from tfp_joint.spec import Spec
@@ -175,6 +176,33 @@ class Blueprint:
         result = {"longitudinal": np.concatenate([intercept, found.pop("longitudinal", intercept[..., :0])], -1)}
         return result | self._report_random_effects(values) | found
 
+    def unreport(self, reported: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The inverse of `report`, for one draw."""
+        own = {
+            **reported,
+            "longitudinal[Intercept]": reported["longitudinal"][0],
+            "longitudinal": reported["longitudinal"][1:],
+        }
+        values, (intercept, sd_name, corr_name) = self._ledger.unreport(own), self.structure[:3]
+        if sd_name and not corr_name:
+            values[sd_name] = reported["random_sd"]
+        elif sd_name and corr_name:
+            size = len(sd := reported["random_sd"])
+            correlation = np.eye(size)
+            correlation[np.triu_indices(size, 1)[::-1]] = reported["random_corr"]
+            factor = sd[:, None] * np.linalg.cholesky(correlation)
+            if intercept:
+                factor[0] += self.slope_mean @ factor[1:]
+            factor = triangle(factor.T).T
+            left = np.sqrt(np.cumsum(factor[:, ::-1] ** 2, 1))[:, ::-1]
+            values[sd_name] = left[:, 0]
+            values[corr_name] = np.array([factor[i, j] / (left[i, j] or 1) for j, i in combinations(range(size), 2)])
+        return values
+
+    def accepts_prior(self, name: str) -> bool:
+        """Whether a prior under this name would match a parameter."""
+        return self._ledger.accepts(name)
+
     def _report_random_effects(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.structure.random_sd is None:
             return {}
@@ -194,7 +222,7 @@ class Blueprint:
 
 
 def _scales_for(key: Key, component: Component, cohort: Cohort) -> Scales:
-    design, origin = cohort.component_designs[key], component.time_origin()
+    design, origin = cohort.designs[key], component.time_origin()
     columns = zip(design.labels, design.matrix.mean(0).tolist(), design.matrix.std(0).tolist(), strict=True)
     times = cohort.scales.times if origin is None else cohort.time - origin
     return replace(cohort.scales, times=times, covariates=tuple(Covariate(*column) for column in columns))

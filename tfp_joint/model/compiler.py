@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_joint.backend import Tensor, tf, tfp
+from tfp_joint.backend import Tensor, as_tensors, tf, tfp
 from tfp_joint.model.blueprint import Blueprint, Structure
 from tfp_joint.model.frailty import RULES, Rule
 from tfp_joint.model.layout import Block, arrange
@@ -70,15 +70,12 @@ class Model:
         dimension: The number of free parameters.
     """
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint, self._layout = blueprint, arrange(blueprint)
+    def __init__(self, blueprint: Blueprint, *, roomy: bool = False) -> None:
+        """For `roomy`, see `arrange`."""
+        self.blueprint, self.layout = blueprint, arrange(blueprint, roomy=roomy)
         rule = RULES[blueprint.spec.sampler.quadrature or "fast"]
-        inputs = Inputs(
-            tuple(blueprint.variables), blueprint.structure, self._layout.blocks, self._layout.observed, rule
-        )
-        self.inputs: Inputs = tf.nest.map_structure(
-            lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, inputs
-        )
+        inputs = Inputs(tuple(blueprint.variables), blueprint.structure, self.layout.blocks, self.layout.observed, rule)
+        self.inputs: Inputs = as_tensors(inputs)
         self.observed = self.inputs.observed
         self.dimension = sum(variable.size for variable in blueprint.variables)
 
@@ -94,7 +91,7 @@ class Model:
     def log_likelihood(self, draws: Any) -> np.ndarray:
         """Each subject's log likelihood, [..., subjects], in the order of `subjects`."""
         by_block = self.inputs.observations(self._values(draws)).log_prob_by_subject(self.observed)
-        return np.asarray(by_block.numpy()[(..., *self._layout.subject_places)])
+        return np.asarray(by_block.numpy()[(..., *self.layout.subject_places)])
 
     @property
     def subjects(self) -> list[str]:
@@ -103,16 +100,16 @@ class Model:
 
     def as_frame(self, observations: Tensor) -> pd.DataFrame:
         """One draw of `observations`, with a row for each row of the data."""
-        cohort, (block, row) = self.blueprint.cohort, self._layout.row_places
+        cohort, (block, row) = self.blueprint.cohort, self.layout.row_places
         outcome, gap = np.asarray(observations)[block, :, row].T
-        at_risk = self._layout.blocks.at_risk[block, row] > 0
+        at_risk = self.layout.blocks.at_risk[block, row] > 0
         return pd.DataFrame(
             {
                 "subject": cohort.ids[cohort.subject],
                 "time": cohort.time,
                 "outcome": np.where(cohort.measured, outcome, np.nan),
                 "gap": np.where(at_risk, gap, np.nan),
-                "completed": at_risk & (gap < self._layout.blocks.censoring[block, row]),
+                "completed": at_risk & (gap < self.layout.blocks.censoring[block, row]),
             }
         )
 

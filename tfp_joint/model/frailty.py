@@ -24,6 +24,7 @@ from tfp_joint.backend import Tensor, tf, value_and_gradients, with_gradient
 NODES_PER_PASS = 8
 MAX_PASSES = 128
 MAX_ITERATIONS = 60
+QUANTILE_CELLS = 96
 # The spacing of nodes is at most this many widths of a mode, and this many e-foldings at an edge.
 MODE_SPACING = 0.9
 EDGE_SPACING = 5.0
@@ -81,43 +82,62 @@ class Grid(NamedTuple):
     top: Tensor  # the log integrand at its highest mode
     nodes: Tensor
 
+    def at(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        """u(t), and its slope over reach·bend."""
+        growth = tf.exp(self.bend * t)
+        return self.low + self.reach * (growth - 1), growth
+
 
 def log_integral(integrand: Integrand, weights: Weights, rule: Rule) -> Tensor:
     """log E[exp(log likelihood)] over u ~ N(0, σ²), for each subject."""
 
     def forward(*leaves: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        fixed = tf.nest.pack_sequence_as(integrand, leaves)
-        grid = _place_grid(fixed, weights, rule)
-        needed = tf.reduce_max(tf.where(tf.math.is_finite(grid.nodes), grid.nodes, tf.zeros_like(grid.nodes)))
-        passes = tf.math.ceil(rule.refinement * tf.clip_by_value(needed / NODES_PER_PASS, 1.0, MAX_PASSES))
-        offsets = np.arange(0.5, NODES_PER_PASS).reshape(-1, *[1] * len(grid.low.shape))
-
-        def add_pass(done: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            growth = tf.exp(grid.bend * ((done * NODES_PER_PASS + offsets) / (passes * NODES_PER_PASS)))
-            # Holding u/σ still, rather than u, keeps the gradient in σ accurate as σ goes to zero.
-            standard = (grid.low + grid.reach * (growth - 1)) / fixed.frailty_sd
-
-            def mass(*free: Tensor) -> Tensor:
-                moving = tf.nest.pack_sequence_as(integrand, free)
-                height = moving.log_likelihood(weights, moving.frailty_sd * standard) - 0.5 * standard**2
-                return tf.reduce_sum(tf.exp(height - grid.top) * growth, 0)
-
-            value, gradients = value_and_gradients(mass, leaves)
-            return done + 1, [old + new for old, new in zip(sums, [value, *gradients], strict=True)]
-
-        zeros = [tf.zeros_like(x) for x in (grid.low, *leaves)]
-        _, (total, *gradients) = tf.while_loop(lambda done, _: done < passes, add_pass, (tf.zeros_like(passes), zeros))
-        spacing = grid.reach * grid.bend / (passes * NODES_PER_PASS)
-        value = grid.top + tf.math.log(total * spacing / (fixed.frailty_sd * math.sqrt(2 * math.pi)))
-
-        def reverse(upstream: Tensor) -> list[Tensor]:
-            share = upstream / total
-            return [g * share[(..., *[None] * (len(g.shape) - len(share.shape)))] for g in gradients]
-
-        # An overflow means that the search gave up, at absurd parameter values. It must not attract.
-        return tf.where(value < np.inf, value, tf.constant(-np.inf, value.dtype)), reverse
+        value, _, gradients = integrate(tf.nest.pack_sequence_as(integrand, leaves), weights, rule, differentiate=True)
+        return value, lambda upstream: [
+            g * upstream[(..., *[None] * (len(g.shape) - len(value.shape)))] for g in gradients
+        ]
 
     return with_gradient(forward, tf.nest.flatten(integrand))
+
+
+def integrate(
+    fixed: Integrand, weights: Weights, rule: Rule, *, differentiate: bool
+) -> tuple[Tensor, Grid, list[Tensor]]:
+    """The log integral, its grid and, if asked, its gradient in each of the integrand's tensors."""
+    grid, leaves = _place_grid(fixed, weights, rule), tf.nest.flatten(fixed)
+    needed = tf.reduce_max(tf.where(tf.math.is_finite(grid.nodes), grid.nodes, tf.zeros_like(grid.nodes)))
+    passes = tf.math.ceil(rule.refinement * tf.clip_by_value(needed / NODES_PER_PASS, 1.0, MAX_PASSES))
+    offsets = np.arange(0.5, NODES_PER_PASS).reshape(-1, *[1] * len(grid.low.shape))
+
+    def add_pass(done: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        u, growth = grid.at((done * NODES_PER_PASS + offsets) / (passes * NODES_PER_PASS))
+        # Holding u/σ still, rather than u, keeps the gradient in σ accurate as σ goes to zero.
+        standard = u / fixed.frailty_sd
+
+        def mass(*free: Tensor) -> Tensor:
+            moving = tf.nest.pack_sequence_as(fixed, free)
+            height = moving.log_likelihood(weights, moving.frailty_sd * standard) - 0.5 * standard**2
+            return tf.reduce_sum(tf.exp(height - grid.top) * growth, 0)
+
+        value, gradients = value_and_gradients(mass, leaves) if differentiate else (mass(*leaves), [])
+        return done + 1, [old + new for old, new in zip(sums, [value, *gradients], strict=True)]
+
+    zeros = [tf.zeros_like(x) for x in (grid.low, *leaves * differentiate)]
+    _, (total, *gradients) = tf.while_loop(lambda done, _: done < passes, add_pass, (tf.zeros_like(passes), zeros))
+    spacing = grid.reach * grid.bend / (passes * NODES_PER_PASS)
+    value = grid.top + tf.math.log(total * spacing / (fixed.frailty_sd * math.sqrt(2 * math.pi)))
+    # An overflow means that the search gave up, at absurd parameter values. It must not attract.
+    value = tf.where(value < np.inf, value, tf.constant(-np.inf, value.dtype))
+    return value, grid, [g / total[(..., *[None] * (len(g.shape) - len(total.shape)))] for g in gradients]
+
+
+def quantile(integrand: Integrand, weights: Weights, grid: Grid, probability: Tensor) -> Tensor:
+    """The frailty below which the integrand has this share of its mass, for each subject."""
+    u, growth = grid.at(np.arange(0.5, QUANTILE_CELLS).reshape(-1, *[1] * len(grid.low.shape)) / QUANTILE_CELLS)
+    mass = tf.exp(integrand.log_kernel(weights, u) - grid.top) * growth + 1e-300
+    up_to = tf.cumsum(mass)
+    shares = tf.clip_by_value((probability * up_to[-1] - up_to) / mass + 1, 0, 1)
+    return grid.at(tf.reduce_mean(shares, 0))[0]
 
 
 def _place_grid(integrand: Integrand, weights: Weights, rule: Rule) -> Grid:

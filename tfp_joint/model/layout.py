@@ -6,24 +6,29 @@ small enough to stay in the processor's cache, which keeps the cost linear in th
 
 import heapq
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from tfp_joint.backend import Tensor, tf
 from tfp_joint.components import Design, MarkovProcess
+from tfp_joint.data import Cohort
+from tfp_joint.data.plan import FIXED, SLOPES, VISITS
 from tfp_joint.model.blueprint import Blueprint
-from tfp_joint.spec.schema import PROCESS
+from tfp_joint.spec.schema import PROCESS, Key
 
 BLOCK_ROWS = 2560
 MIN_STEPS = 24
 MIN_LANES = 16
+LINE_ROWS = 256
 
 
 class Block(NamedTuple):
     """The fixed data of one block, or of all with one more axis in front. Rows run by step, then lane."""
 
     subject: Tensor  # [rows], the subject's place in the block
+    real: Tensor  # [rows], 0 for padding
     measured: Tensor  # [rows], 1 or 0
     fixed: Tensor  # [columns, rows], centred, as are the next two
     slopes: Tensor
@@ -53,62 +58,123 @@ class Layout(NamedTuple):
     subject_places: tuple[np.ndarray, np.ndarray]
 
 
-def arrange(blueprint: Blueprint) -> Layout:
-    """Pack the cohort."""
-    cohort = blueprint.cohort
-    counts = np.bincount(cohort.subject)
+class Table(NamedTuple):
+    """Rows to lay out, in order of subject and time: those of the fit, or others. See `Cohort`."""
+
+    subject: np.ndarray  # numbered from zero
+    time: np.ndarray
+    elapsed: np.ndarray  # since the subject's first visit
+    outcome: np.ndarray
+    gap: np.ndarray
+    completed: np.ndarray
+    designs: Mapping[Key, np.ndarray]
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "Table":
+        """All the rows of a cohort."""
+        designs = {key: design.matrix for key, design in cohort.designs.items()}
+        return cls(
+            cohort.subject, cohort.time, cohort.scales.times, cohort.outcome, cohort.gap, cohort.completed, designs
+        )
+
+    @classmethod
+    def apart(cls, time: np.ndarray, elapsed: np.ndarray, designs: Mapping[Key, np.ndarray]) -> "Table":
+        """Rows that are each their own subject, with nothing observed."""
+        zeros = np.zeros(len(time))
+        return cls(np.arange(len(time)), time, elapsed, zeros * np.nan, zeros, zeros > 0, designs)
+
+
+def is_dense(blueprint: Blueprint) -> bool:
+    """Whether its process has no state-space form."""
     process = blueprint.spec.longitudinal.random_effects.process
+    return process is not None and not isinstance(process, MarkovProcess)
+
+
+def arrange(blueprint: Blueprint, *, roomy: bool = False) -> Layout:
+    """Pack the cohort for sampling. With `roomy`, pad it to one of a few shapes, which similar cohorts share."""
+    counts = np.bincount(blueprint.cohort.subject)
     # Dense algebra pays for the square of a lane's length, and gains nothing from more lanes.
-    min_steps, min_lanes = (MIN_STEPS, MIN_LANES) if process is None or isinstance(process, MarkovProcess) else (1, 1)
-    rows, length = len(cohort.subject), max(int(counts.max()), min_steps)
+    min_steps, min_lanes = (1, 1) if is_dense(blueprint) else (MIN_STEPS, MIN_LANES)
+    rows, length = int(counts.sum()), max(int(counts.max()), min_steps)
     blocks = max(1, round(rows / max(BLOCK_ROWS, min_lanes * length)))
     lanes = math.ceil(rows / length / blocks)
-    lanes = lanes if lanes < 16 else lanes // 4 * 4
+    lanes = min_lanes if roomy and min_lanes > 1 else lanes if lanes < 16 else lanes // 4 * 4
     lane, offset = _pack(counts, blocks * lanes)
-    steps = _round_up(int((offset + counts).max()), 2)
-    block = lane % blocks
+    steps = int((offset + counts).max())
+    steps = _round_up(steps, max(8, 2 ** int(math.log2(steps) - 2)) if roomy else 2)
+    slots = _round_up(int(np.bincount(lane % blocks).max()), 4)
+    return _fill(
+        blueprint, Table.of(blueprint.cohort), (lane % blocks, lane // blocks, offset), (blocks, steps, lanes, slots)
+    )
+
+
+def arrange_in_line(blueprint: Blueprint, table: Table) -> Layout:
+    """Blocks of one lane, for many draws at once. Their shape is set by the fit, unless a subject is too long."""
+    counts, fitted = np.bincount(table.subject), np.bincount(blueprint.cohort.subject)
+    steps = 2 ** math.ceil(math.log2(max(counts.max(), fitted.max(), 16 if is_dense(blueprint) else LINE_ROWS)))
+    slots = 4 ** math.ceil(math.log(max(steps / fitted.mean(), 2), 4) - 0.25)
+    places, block, row, seated = [], 0, 0, 0
+    for count in counts.tolist():
+        if row + count > steps or seated == slots:
+            block, row, seated = block + 1, 0, 0
+        places.append((block, 0, row))
+        row, seated = row + count, seated + 1
+    return _fill(blueprint, table, tuple(np.array(places).T), (block + 1, steps, 1, slots))
+
+
+def single_block(blueprint: Blueprint, table: Table) -> Block:
+    """The rows as they are, in one lane."""
+    counts = np.bincount(table.subject)
+    places = 0 * counts, 0 * counts, np.cumsum(counts) - counts
+    blocks = _fill(blueprint, table, places, (1, len(table.time), 1, len(counts))).blocks
+    block: Block = tf.nest.map_structure(lambda x: tf.constant(x[0]), blocks)
+    return block
+
+
+def _fill(blueprint: Blueprint, table: Table, places: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> Layout:
+    """Put each subject at its (block, lane, first step), in a `shape` of (blocks, steps, lanes, subjects)."""
+    (block, lane, offset), (blocks, steps, lanes, slots), subject = places, shape, table.subject
     order = np.argsort(block, kind="stable")
     place = np.empty_like(order)
     place[order] = np.arange(len(order)) - np.searchsorted(block[order], block[order])
-
-    subject = cohort.subject
-    step = offset[subject] + np.arange(rows) - (np.cumsum(counts) - counts)[subject]
-    where = block[subject], step * lanes + lane[subject] // blocks
+    step = offset[subject] + np.arange(len(subject)) - np.searchsorted(subject, subject)
+    where = block[subject], step * lanes + lane[subject]
 
     def spread(values: np.ndarray, padding: float = 0) -> np.ndarray:
         grid = np.full((blocks, *values.shape[1:], steps * lanes), padding, values.dtype)
         grid[where[0], ..., where[1]] = values
         return grid
 
-    at_risk = (cohort.gap > 0) & (blueprint.spec.visits is not None)
-    typical = cohort.scales.gap  # components are evaluated on every row, so padding must be harmless in any units
+    measured, at_risk = ~np.isnan(table.outcome), (table.gap > 0) & (blueprint.spec.visits is not None)
+    typical = blueprint.cohort.scales.gap  # components see every row, so padding must be harmless in any units
     continues = np.r_[np.diff(subject) == 0, False]
-    time = spread(blueprint.scales.get(PROCESS, cohort.scales).times)
-    designs = []
-    for key, scales in blueprint.scales.items():
-        raw = cohort.component_designs[key].matrix
+    designs = {}
+    for key, component in blueprint.spec.components().items():
+        origin, mean = component.time_origin(), np.array([x.mean for x in blueprint.scales[key].covariates])
         # Padding is at the mean, where an uncentred covariate cannot overflow.
-        centred = spread(raw - raw.mean(0)).swapaxes(1, 2)
-        designs.append(Design(spread(scales.times), centred + raw.mean(0), centred))
-    present = np.zeros((blocks, _round_up(int(place.max()) + 1, 4)))
+        centred = spread(table.designs[key] - mean).swapaxes(1, 2)
+        designs[key] = Design(spread(table.elapsed if origin is None else table.time - origin), centred + mean, centred)
+    time = designs[PROCESS].time if PROCESS in designs else spread(table.elapsed)
+    present = np.zeros((blocks, slots))
     present[block, place] = 1
     data = Block(
         subject=spread(place[subject].astype(np.int32)),
-        measured=spread(cohort.measured.astype(float)),
-        fixed=spread(cohort.fixed.matrix - blueprint.fixed_mean),
-        slopes=spread(cohort.slopes.matrix - blueprint.slope_mean),
-        visits=spread(cohort.visits.matrix - blueprint.visit_mean),
+        real=spread(np.ones(len(subject))),
+        measured=spread(measured.astype(float)),
+        fixed=spread(table.designs[FIXED] - blueprint.fixed_mean),
+        slopes=spread(table.designs[SLOPES] - blueprint.slope_mean),
+        visits=spread(table.designs[VISITS] - blueprint.visit_mean),
         at_risk=spread(at_risk.astype(float)),
-        censoring=spread(np.where(at_risk, np.where(cohort.completed, np.inf, cohort.gap), typical), typical),
-        designs=tuple(designs),
+        censoring=spread(np.where(at_risk, np.where(table.completed, np.inf, table.gap), typical), typical),
+        designs=tuple(designs.values()),
         time=time,
-        step=spread(np.r_[np.diff(cohort.time), 0] * continues),
+        step=spread(np.r_[np.diff(table.time), 0] * continues),
         continues=spread(continues),
         next_time=np.roll(time, -lanes, axis=1),
         first_time=time[:, :lanes],
         present=present,
     )
-    observed = np.column_stack([np.where(cohort.measured, cohort.outcome, 0), np.where(at_risk, cohort.gap, 0)])
+    observed = np.column_stack([np.where(measured, table.outcome, 0), np.where(at_risk, table.gap, 0)])
     return Layout(data, spread(observed), where, (block, place))
 
 

@@ -41,10 +41,14 @@ class Ledger:
         """Note a problem, for `close` to raise."""
         self._problems.append(f"{self.spec.locate(*key)}: {message}")
 
+    def accepts(self, name: str) -> bool:
+        """Whether some parameter has asked for a prior under this name."""
+        return _squeeze(name) in map(_squeeze, self._accepted)
+
     def close(self) -> None:
         """Raise every problem found, including priors that matched nothing."""
         for name in self.spec.priors:
-            if _squeeze(name) not in map(_squeeze, self._accepted):
+            if not self.accepts(name):
                 self.fault(("priors", name), f"the model has no such parameter. {suggest(name, self._accepted)}")
         raise_all(SpecError, self._problems)
 
@@ -129,6 +133,15 @@ class Ledger:
             with np.errstate(over="ignore"):
                 found[reported] = (values[name] + shift) * np.exp(stretch)
         return found
+
+    def unreport(self, reported: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The inverse of `report`, for one draw. Of two scales for one variable, the first that is given counts."""
+        values: dict[str, np.ndarray] = {}
+        for shown, (name, rescaling) in self._reported.items():
+            if name not in values and shown in reported:
+                shift, stretch = rescaling.terms(values, np.sum)
+                values[name] = np.asarray(reported[shown] * np.exp(-stretch) - shift)
+        return values
 
 
 def _squeeze(name: str) -> str:

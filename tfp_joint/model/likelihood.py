@@ -7,8 +7,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfp_joint.backend import Tensor, tf
-from tfp_joint.components import Association, Hazard, Process
+import numpy as np
+
+from tfp_joint.backend import Tensor, tf, tfp
+from tfp_joint.components import Association, Design, Hazard, Process
 from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Part, Structure
 from tfp_joint.model.layout import Block
@@ -62,7 +64,7 @@ class Terms(NamedTuple):
 
     def random_columns(self) -> list[Tensor]:
         """Z, by column: each [rows]."""
-        return [*[self.block.measured] * self.structure.random_intercept, *tf.unstack(self.block.slopes)]
+        return [*[self.block.real] * self.structure.random_intercept, *tf.unstack(self.block.slopes)]
 
     def random_factor(self) -> list[list[Tensor]]:
         """The rows of the Cholesky factor of the random effects' covariance: each entry [draws, 1]."""
@@ -80,6 +82,40 @@ class Terms(NamedTuple):
         assert isinstance(part.component, Process)
         return ProcessOnBlock(part.component, self.of(part), self.block)
 
+    def association(self, u: Tensor) -> Tensor:
+        """What the associations add to the outcome, given the frailty at each row: [draws, rows]."""
+        weights = self.association_weights({name: x[:, None] for name, x in self.values.items()}, u)
+        return sum((x * weight for x, weight in zip(self.association_columns(), weights, strict=True)), self.zeros())
+
+    def expected_association(self) -> Tensor:
+        """The same, averaged over the population's frailties."""
+        if not self.structure.associations:
+            return self.zeros()
+        nodes, masses = np.polynomial.hermite_e.hermegauss(48)
+        values = {name: x[:, None] for name, x in self.values.items()}
+        weights = self.association_weights(values, values["frailty_sd"] * nodes)
+        means = [tf.reduce_sum(x * (masses / masses.sum()), 1, keepdims=True) for x in weights]
+        return sum(x * mean for x, mean in zip(self.association_columns(), means, strict=True))
+
+    def hazard(self) -> tuple[Hazard, dict[str, Tensor], Tensor, Design]:
+        """The visit hazard, with its parameters, linear predictor and design."""
+        part = self.structure.hazard
+        assert part is not None and isinstance(part.component, Hazard)
+        return part.component, self.of(part), self.linear_predictor(), self.block.designs[part.design]
+
+    def draw_latent(self, seed: Tensor) -> tuple[list[Tensor], Tensor]:
+        """From their priors: each random effect, [draws, subjects], and all they and the process add to each row."""
+        factor, total, seeds = self.random_factor(), self.zeros(), tfp.random.split_seed(seed)
+        shape = len(factor), total.shape[0], self.block.present.shape[0]
+        standard = tf.random.stateless_normal(shape, seeds[0], dtype=tf.float64)
+        effects = [sum(x * standard[j] for j, x in enumerate(row)) for row in factor]
+        total += sum(x * self.by_row(effect) for x, effect in zip(self.random_columns(), effects, strict=True))
+        return effects, total + process.draw(seeds[1]) if (process := self.process()) else total
+
+    def by_row(self, subjects: Tensor) -> Tensor:
+        """[draws, subjects] at each subject's rows."""
+        return tf.gather(subjects, self.block.subject, axis=1)
+
     def by_subject(self, rows: Tensor) -> Tensor:
         """The sum of [draws, rows] over each subject: [draws, subjects]."""
         return tf.transpose(
@@ -89,42 +125,48 @@ class Terms(NamedTuple):
 
 def subject_log_likelihood(terms: Terms, observed: Tensor, rule: frailty.Rule) -> Tensor:
     """log p(outcomes, gaps) of each subject: [draws, subjects]. `observed` is [draws or 1, 2, rows]."""
-    gram, log_determinant = _outcome_summary(terms, observed[:, 0])
+    columns = [observed[:, 0] - terms.mean(), *terms.association_columns()]
+    gram, log_determinant = outcome_summary(terms, columns, tf.square(terms.values["residual_sd"])[:, None])
     total = -0.5 * (gram[0][0] + log_determinant)
-    part = terms.structure.hazard
-    if part is None:
+    if terms.structure.hazard is None:
         return total
-    assert isinstance(part.component, Hazard)
+    completed, log_hazard, cumulative = gap_terms(terms, observed[:, 1])
+    integrand = frailty_integrand(terms, gram, terms.by_subject(completed), terms.by_subject(cumulative))
+    integral = frailty.log_integral(integrand, terms.association_weights, rule)
+    return total + terms.by_subject(log_hazard) + terms.block.present * integral
 
-    block = terms.block
-    gap = tf.where(block.at_risk > 0, observed[:, 1], block.censoring)
-    arguments = terms.of(part), gap, terms.linear_predictor(), block.designs[part.design]
+
+def gap_terms(terms: Terms, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row's gap, without the frailty: whether it was completed, its log hazard if so, and its integral."""
+    block, (hazard, values, *arguments) = terms.block, terms.hazard()
+    gap = tf.where(block.at_risk > 0, gaps, block.censoring)
     completed = tf.where(gap < block.censoring, block.at_risk, tf.zeros_like(block.at_risk))
-    total += terms.by_subject(completed * part.component.log_hazard(*arguments))
-    exposure = terms.by_subject(block.at_risk * part.component.cumulative_hazard(*arguments))
+    log_hazard = completed * hazard.log_hazard(values, gap, *arguments)
+    return completed, log_hazard, block.at_risk * hazard.cumulative_hazard(values, gap, *arguments)
+
+
+def frailty_integrand(terms: Terms, gram: list[list[Tensor]], events: Tensor, exposure: Tensor) -> frailty.Integrand:
+    """From the Gram matrix of the residual and the association's columns, and the sums of `gap_terms`."""
     ones = tf.ones_like(exposure)
     own = {name: terms.values[name][:, None] for x in terms.structure.associations for name in x.variables.values()}
-    integrand = frailty.Integrand(
-        events=terms.by_subject(completed) * ones,
+    return frailty.Integrand(
+        events=events * ones,
         exposure=exposure,
         frailty_sd=terms.values["frailty_sd"][:, None] * ones,
         linear=[row[0] for row in gram[1:]],
         quadratic=[row[1:] for row in gram[1:]],
         values={name: x * (ones[..., None] if len(x.shape) > 2 else ones) for name, x in own.items()},
     )
-    return total + block.present * frailty.log_integral(integrand, terms.association_weights, rule)
 
 
-def _outcome_summary(terms: Terms, outcome: Tensor) -> tuple[list[list[Tensor]], Tensor]:
+def outcome_summary(terms: Terms, columns: list[Tensor], noise: Tensor) -> tuple[list[list[Tensor]], Tensor]:
     """C'V⁻¹C, as its lower triangle by rows, and log|2πV|: each [draws, subjects].
 
-    C is the residual followed by the association's columns, and V the outcome's covariance given the frailty.
+    C is the `columns`, and V the outcome's covariance given the frailty, with `noise` the variance of each error.
     """
-    block, zeros = terms.block, terms.zeros()
-    columns = [outcome - terms.mean(), *terms.association_columns()]
-    kept = len(columns)
+    block, zeros, kept = terms.block, terms.zeros(), len(columns)
     columns = [column + zeros for column in (*columns, *terms.random_columns())]
-    variance = tf.square(terms.values["residual_sd"])[:, None] + zeros
+    variance = noise + zeros
     if process := terms.process():
         columns, variance = process.innovations(columns, variance)
     weight = block.measured / variance

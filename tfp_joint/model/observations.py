@@ -5,7 +5,6 @@ from functools import reduce
 from typing import Any
 
 from tfp_joint.backend import Tensor, tf, tfp, value_and_gradients, with_gradient
-from tfp_joint.components import Hazard
 from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Structure
 from tfp_joint.model.layout import Block
@@ -121,30 +120,17 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
 def _draw(terms: Terms, seed: Tensor) -> Tensor:
     """One block's outcomes and gaps: [draws, 2, rows]."""
     structure, values, block = terms
-    seeds = iter(tfp.random.split_seed(seed, 5))
+    seeds = tfp.random.split_seed(seed, 4)
     draws, rows = terms.zeros().shape
-
-    def normal(*shape: int) -> Tensor:
-        return tf.random.stateless_normal(shape, next(seeds), dtype=tf.float64)
-
-    outcome = terms.mean() + values["residual_sd"][:, None] * normal(draws, rows)
-    factor = terms.random_factor()
-    standard = tf.gather(normal(len(factor), draws, block.present.shape[0]), block.subject, axis=-1)
-    for column, row in zip(terms.random_columns(), factor, strict=True):
-        outcome += column * sum(x * standard[j] for j, x in enumerate(row))
-    if process := terms.process():
-        outcome += process.draw(next(seeds))
-
+    noise = values["residual_sd"][:, None] * tf.random.stateless_normal([draws, rows], seeds[0], dtype=tf.float64)
+    outcome = terms.mean() + terms.draw_latent(seeds[1])[1] + noise
     gap = zeros = tf.zeros_like(outcome)
     if structure.hazard is not None:
-        hazard = structure.hazard.component
-        assert isinstance(hazard, Hazard)
-        u = tf.gather(values["frailty_sd"][:, None] * normal(draws, block.present.shape[0]), block.subject, axis=-1)
-        weights = terms.association_weights({name: x[:, None] for name, x in values.items()}, u)
-        outcome += sum(column * weight for column, weight in zip(terms.association_columns(), weights, strict=True))
-        uniform = tf.random.stateless_uniform([draws, rows], next(seeds), dtype=tf.float64)
-        target = -tf.math.log1p(-uniform) * tf.exp(-u)
-        design = block.designs[structure.hazard.design]
-        gap = hazard.inverse_cumulative_hazard(terms.of(structure.hazard), target, terms.linear_predictor(), design)
+        standard = tf.random.stateless_normal([draws, block.present.shape[0]], seeds[2], dtype=tf.float64)
+        u = terms.by_row(values["frailty_sd"][:, None] * standard)
+        outcome += terms.association(u)
+        target = -tf.math.log1p(-tf.random.stateless_uniform([draws, rows], seeds[3], dtype=tf.float64)) * tf.exp(-u)
+        hazard, own, *arguments = terms.hazard()
+        gap = hazard.inverse_cumulative_hazard(own, target, *arguments)
         gap = tf.where(block.at_risk > 0, tf.minimum(tf.clip_by_value(gap, 1e-300, 1e300), block.censoring), zeros)
     return tf.stack([tf.where(block.measured > 0, outcome, zeros), gap], 1)

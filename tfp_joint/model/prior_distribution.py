@@ -1,10 +1,12 @@
 """The TFP distribution of one variable, given those before it. Importing this module loads TensorFlow."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfp_joint.backend import Tensor, tf, tfp
+import numpy as np
+
+from tfp_joint.backend import Tensor, as_tensors, tf, tfp
 from tfp_joint.model.variables import Piece, Rescaling, Variable
 
 # Each link's function, its inverse, and the log of its derivative.
@@ -141,3 +143,12 @@ def _masses(piece: Piece) -> tuple[Tensor, Tensor]:
     assert piece.bounds is not None
     low, high = (_family(piece).cdf(x + tf.zeros_like(piece.low)) if x < math.inf else 1 for x in piece.bounds)
     return low, high - low
+
+
+def sample_prior(variables: Sequence[Variable], draws: int, seed: int) -> dict[str, np.ndarray]:
+    """Draws of every variable."""
+    values: dict[str, Tensor] = {}
+    for index, variable in enumerate(as_tensors(tuple(variables))):
+        prior = VariablePrior(Coordinates(variable, values), variable.name)
+        values[variable.name] = prior.sample(() if prior.batch_shape.rank else draws, seed=(seed, index))
+    return {name: x.numpy() for name, x in values.items()}

@@ -7,6 +7,24 @@ from tfp_joint.components import MarkovProcess, Process, Values
 from tfp_joint.model import kalman
 from tfp_joint.model.layout import Block
 
+DENSE_JITTER = 1e-10  # of the largest variance
+
+
+def correlate(covariance: Tensor, noise: Tensor) -> Tensor:
+    """Standard normal `noise`, [n, d, ...], times the Cholesky factor of a perhaps singular [n, d, d, ...]."""
+    rows: list[list[Tensor]] = []
+    for i in range(noise.shape[1]):
+        row: list[Tensor] = []
+        left = tf.maximum(covariance[:, i, i], 0)
+        for j in range(i):
+            entry = (covariance[:, i, j] - sum(a * b for a, b in zip(row, rows[j], strict=False))) / (
+                rows[j][j] + 1e-300
+            )
+            row.append(tf.clip_by_value(entry, -tf.sqrt(left), tf.sqrt(left)))
+            left = tf.maximum(left - row[j] * row[j], 0)
+        rows.append([*row, tf.sqrt(left)])
+    return tf.stack([sum(x * noise[:, j] for j, x in enumerate(row)) for row in rows], 1)
+
 
 class ProcessOnBlock(NamedTuple):
     """A process, its parameters for a batch of draws, and the rows that it runs over."""
@@ -39,18 +57,19 @@ class ProcessOnBlock(NamedTuple):
 
     def draw(self, seed: Tensor) -> Tensor:
         """The process at each row: [draws, rows]."""
-
-        def shocks(covariance: Tensor) -> Tensor:
-            # By eigenvectors: tied times and smooth processes make these singular.
-            sizes, axes = tf.linalg.eigh(covariance)
-            noise = tf.random.stateless_normal(sizes.shape, seed, dtype=tf.float64)
-            return tf.linalg.matvec(axes, tf.sqrt(tf.maximum(sizes, 0)) * noise)
-
         if not isinstance(self.process, MarkovProcess):
-            return self._from_lanes(tf.transpose(shocks(self._covariance())))
+            covariance = self._covariance()
+            # Tied times and smooth processes make it singular.
+            jitter = (
+                DENSE_JITTER * tf.reduce_max(covariance, [1, 2])[:, None] + tf.zeros_like(covariance[:, 0]) + 1e-300
+            )
+            root = tf.linalg.cholesky(covariance + tf.linalg.diag(jitter))
+            noise = tf.random.stateless_normal(jitter.shape, seed, dtype=tf.float64)
+            return self._from_lanes(tf.transpose(tf.linalg.matvec(root, noise)))
         initial, transition, disturbance = self._dynamics(self.process)
-        covariances = tf.transpose(tf.concat([initial[None], disturbance], 0), [0, 3, 1, 2])
-        return self._from_lanes(kalman.propagate(transition, tf.transpose(shocks(covariances), [0, 2, 1])))
+        covariances = tf.concat([initial[None], disturbance], 0)
+        noise = tf.random.stateless_normal(covariances[:, 0].shape, seed, dtype=tf.float64)
+        return self._from_lanes(kalman.propagate(transition, correlate(covariances, noise)))
 
     def _dynamics(self, process: MarkovProcess) -> kalman.Dynamics:
         block, lanes = self.block, self.block.first_time.shape[0]

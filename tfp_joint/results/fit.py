@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
@@ -13,8 +14,16 @@ from tfp_joint.components.registry import registered
 from tfp_joint.errors import PluginError, printable, raise_all
 from tfp_joint.results.diagnostics import Diagnostics
 from tfp_joint.results.storage import read_tree, write_folder
-from tfp_joint.results.summary import COLUMNS, format_summary
-from tfp_joint.spec import Spec, parse_spec
+from tfp_joint.results.summary import COLUMNS
+from tfp_joint.results.tables import format_table, write_csv
+from tfp_joint.spec import Spec, load_spec, parse_spec
+
+if TYPE_CHECKING:  # these are imported when first used, so that reading a fit stays quick
+    from matplotlib.figure import Figure
+
+    from tfp_joint.analysis.assessment import Assessment
+    from tfp_joint.analysis.effects import Effects
+    from tfp_joint.analysis.posterior import Posterior
 
 
 class Fit:
@@ -72,6 +81,67 @@ class Fit:
         counts = (int(stats[name].sum()) for name in ("diverging", "reached_max_treedepth"))
         return Diagnostics(self.summary(), stats["diverging"].size, *counts, self._attribute("quadrature_error"))  # type: ignore[call-arg]
 
+    @cached_property
+    def posterior(self) -> "Posterior":
+        """The model rebuilt, with its draws."""
+        from tfp_joint.analysis.posterior import Posterior
+
+        return Posterior.from_tree(self.spec, self.datatree)
+
+    @cached_property
+    def assessment(self) -> "Assessment":
+        """The pointwise results behind the criteria and the subjects' tables."""
+        from tfp_joint.analysis.assessment import assess
+
+        return assess(self.posterior)
+
+    def criteria(self) -> pd.Series:
+        """LPML, DIC, WAIC, RMSE, MAD, and PSIS-LOO by subject and by visit."""
+        from tfp_joint.analysis.criteria import criteria
+
+        return criteria(self.assessment, self.posterior.cohort)
+
+    def effects(self, by: str | None = None) -> "Effects":
+        """Direct, indirect and total effects, trajectories for each level of the covariate `by`, and visit rates."""
+        from tfp_joint.analysis.effects import effects
+
+        return effects(self.posterior, by)
+
+    def subject_effects(self) -> pd.DataFrame:
+        """Each subject's random effects and frailty, a row for each."""
+        return self.assessment.effects.sort_values("subject", kind="stable", ignore_index=True)
+
+    def subject_trajectories(self) -> pd.DataFrame:
+        """The outcome without its error, and its 95% band, at each row of the data."""
+        cohort = self.posterior.cohort
+        rows = pd.DataFrame({"subject": cohort.ids[cohort.subject], "time": cohort.time, "outcome": cohort.outcome})
+        return rows.join(self.assessment.rows[list(COLUMNS[:4])]).sort_values(["subject", "time"], ignore_index=True)
+
+    def save_subjects(self, folder: str | os.PathLike[str]) -> None:
+        """Write `subject_effects.csv` and `subject_trajectories.csv`, which hold ids."""
+        write_csv(self.subject_effects(), Path(folder, "subject_effects.csv"))
+        write_csv(self.subject_trajectories(), Path(folder, "subject_trajectories.csv"))
+
+    def figure(self, name: str, *, identify: bool = False) -> "Figure":
+        """One of the report's figures."""
+        from tfp_joint.report.figures import Gallery
+
+        return Gallery(self, identify).chart(name).figure()
+
+    def report(
+        self, path: str | os.PathLike[str] = "report.html", *, figures: bool = False, identify: bool = False
+    ) -> Path:
+        """Write one self-contained page.
+
+        Args:
+            path: The page.
+            figures: Also write each figure as PNG, PDF and CSV, in a folder `figures` beside it.
+            identify: Show subject ids, calendar dates and paths, which are otherwise withheld.
+        """
+        from tfp_joint.report.pages import write_report
+
+        return write_report(self, Path(path), figures=figures, identify=identify)
+
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write `summary.csv`, `fit.nc` and `spec.yaml` to a new folder or, with `force`, over an earlier fit."""
 
@@ -93,7 +163,9 @@ class Fit:
             f"Draws: {sizes['chain']} × {sizes['draw']:,}.",
         ]
         warnings = [f"Warning: {warning}" for warning in (*self.warnings, *self.missing_plugins)]
-        return printable("\n".join([*head, "", format_summary(self.summary()), "", str(self.diagnostics), *warnings]))
+        return printable(
+            "\n".join([*head, "", format_table(self.summary().reset_index()), "", str(self.diagnostics), *warnings])
+        )
 
     __repr__ = __str__
 
@@ -101,3 +173,10 @@ class Fit:
 def load_fit(path: str | os.PathLike[str]) -> Fit:
     """Open a saved fit. TensorFlow is not needed."""
     return Fit(read_tree(path))
+
+
+def open_model(model: Fit | Spec | str | os.PathLike[str], overrides: Iterable[str] = ()) -> Fit | Spec:
+    """A fit or a spec, or whichever a path holds. `overrides` are for a spec that is read here."""
+    if isinstance(model, Fit | Spec):
+        return model
+    return load_fit(model) if Path(model).is_dir() or Path(model).suffix == ".nc" else load_spec(model, overrides)

@@ -13,6 +13,8 @@ from tfp_joint.errors import StorageError
 from tfp_joint.results.tree import FORMAT_VERSION
 
 FILES = ("fit.nc", "summary.csv", "spec.yaml")
+# What a replaced fit gave, and would no longer be true.
+DERIVED = ("report.html", "subject_effects.csv", "subject_trajectories.csv")
 
 
 def check_destination(folder: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -44,7 +46,7 @@ def write_folder(folder: str | os.PathLike[str], write: Callable[[Path], None], 
                 draft,
                 symlinks=True,
                 dirs_exist_ok=True,
-                ignore=lambda at, _: FILES if Path(at) == folder else (),
+                ignore=lambda at, _: FILES + DERIVED if Path(at) == folder else (),
             )
         write(draft)
         for name in FILES:

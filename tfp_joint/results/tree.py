@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tfp_joint.data.cohort import Cohort, find_scales
+from tfp_joint.data.column import Column
+from tfp_joint.data.design import Design
+from tfp_joint.data.panel import ColumnKey
+from tfp_joint.data.recipe import Encoding
 from tfp_joint.model.blueprint import Blueprint
+from tfp_joint.spec.schema import Key
 
 FORMAT_VERSION = 1
 _LIBRARIES = (
@@ -54,35 +60,74 @@ def build_tree(
         {name: ("row", getattr(cohort, name)) for name in ("subject", "time", "opens_visit", "completed")}
     )
     constant["subject_id"] = "subject_index", cohort.ids
-    designs = {
-        "longitudinal": (cohort.fixed, blueprint.fixed_mean),
-        "slopes": (cohort.slopes, blueprint.slope_mean),
-        "visits": (cohort.visits, blueprint.visit_mean),
-    }
-    for key, design in cohort.component_designs.items():
-        designs["_".join(map(str, key))] = design, design.matrix.mean(0)
-    for name, (design, mean) in designs.items():
+    constant["time_origin"] = "row", cohort.origin
+    constant["other_visits"] = (
+        ("other_visit", "subject_and_time"),
+        np.c_[cohort.other_visits.real, cohort.other_visits.imag],
+    )
+    for key, design in cohort.designs.items():
         if design.labels:
+            name = _name(key)
             constant[f"{name}_design"] = xr.DataArray(
                 design.matrix, {f"{name}_column": list(design.labels)}, ("row", f"{name}_column")
             )
-            constant[f"{name}_centre"] = f"{name}_column", mean
     if cohort.visits.labels and cohort.in_association:
         constant["in_association"] = ("association", "visits_column"), np.array(cohort.in_association)
     tree["constant_data"] = constant
     tree["source_columns"] = xr.Dataset(
-        {f"column_{i}": _stored(name, x) for i, (name, x) in enumerate(cohort.columns.items())}
+        {f"column_{i}": _stored(key, x) for i, (key, x) in enumerate(cohort.columns.items())}
     )
 
+    recipe = {
+        "designs": [[key, x.labels, list(map(sorted, x.reads)), x.products] for key, x in cohort.designs.items()],
+        "encodings": cohort.encodings,
+        "outcome_column": cohort.outcome_column,
+    }
     versions = {library: version(library) for library in _LIBRARIES}
-    as_json = {name: json.dumps(x) for name, x in {**attributes, "library_versions": versions}.items()}
+    as_json = {
+        name: json.dumps(x) for name, x in {**attributes, "recipe": recipe, "library_versions": versions}.items()
+    }
     tree.attrs = {"format_version": FORMAT_VERSION, **as_json}
     return tree
 
 
-def _stored(name: object, column: pd.Series) -> xr.DataArray:
-    """A user's column. Its name and levels are attributes, since netCDF restricts the names of variables."""
-    attributes = {"name": json.dumps(name)}
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        attributes["levels"], column = json.dumps(list(column.cat.categories)), column.cat.codes
-    return xr.DataArray(column.to_numpy(), dims="row", attrs=attributes)
+def _name(key: Key) -> str:
+    return "_".join(map(str, key)).removesuffix("_covariates").replace("longitudinal_random_effects_", "")
+
+
+def _stored(key: ColumnKey, column: Column) -> xr.DataArray:
+    """A user's column. Its name and levels are an attribute, since netCDF restricts the names of variables."""
+    about = {"name": key[0], "as_labels": key[1], "kind": column.kind, "levels": column.levels}
+    return xr.DataArray(column.values, dims="row", attrs={"about": json.dumps(about)})
+
+
+def read_cohort(tree: xr.DataTree) -> Cohort:
+    """The cohort that `build_tree` stored."""
+    recipe, notes, warnings = (json.loads(tree.attrs[name]) for name in ("recipe", "notes", "warnings"))
+    stored = {
+        str(name): x.to_numpy() for group in ("constant_data", "observed_data") for name, x in tree[group].items()
+    }
+    rows = {name: stored[name] for name in ("subject", "time", "outcome", "gap", "completed")}
+    designs, columns = {}, {}
+    for key, labels, reads, products in recipe["designs"]:
+        matrix = stored[f"{_name(key)}_design"] if labels else np.zeros((len(rows["time"]), 0))
+        designs[tuple(key)] = Design(matrix, tuple(labels), (), tuple(map(frozenset, reads)), tuple(products))
+    for column in tree["source_columns"].data_vars.values():
+        about = json.loads(column.attrs["about"])
+        columns[about["name"], about["as_labels"]] = Column(column.to_numpy(), about["kind"], tuple(about["levels"]))
+    associations = sum(key[0] == "association" for key in designs)
+    return Cohort(
+        **rows,
+        ids=stored["subject_id"].astype(object),
+        opens_visit=stored["opens_visit"],
+        designs=designs,
+        encodings={label: Encoding(*x) for label, x in recipe["encodings"].items()},
+        in_association=tuple(stored.get("in_association", np.zeros((associations, 0), bool))),
+        scales=find_scales(**rows),
+        columns=columns,
+        origin=stored["time_origin"],
+        other_visits=stored["other_visits"] @ np.array([1, 1j]),
+        outcome_column=recipe["outcome_column"],
+        notes=tuple(notes),
+        warnings=tuple(warnings),
+    )

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from tfp_joint import limits
 from tfp_joint.components.registry import look_up
 from tfp_joint.errors import SpecError, raise_all, suggest
-from tfp_joint.spec.schema import DEFAULT_COMPONENTS, Key, KeyedError, Origin, Section, Spec
+from tfp_joint.spec.base import Section
+from tfp_joint.spec.schema import DEFAULT_COMPONENTS, Key, KeyedError, Origin, Spec
 from tfp_joint.spec.yaml_text import Document, parse_yaml
 
 _PATHS = ("path", "subjects")
@@ -26,7 +27,11 @@ def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] | Mapping[s
         overrides: Keys to change, as `["sampler.seed=2"]` or `{"sampler.seed": 2}`. Paths given here are
             relative to the working directory.
     """
-    path = Path(path)
+    return parse_spec(read_yaml(Path(path)), str(path), Path(path).parent, overrides)
+
+
+def read_yaml(path: Path) -> bytes:
+    """The text of a spec or a study."""
     try:
         with path.open("rb") as file:
             text = file.read(limits.SPEC_BYTES + 1)
@@ -34,7 +39,7 @@ def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] | Mapping[s
         raise SpecError(f"{path}: cannot read the spec: {error.strerror}.") from None
     if len(text) > limits.SPEC_BYTES:
         raise SpecError(f"{path}: past the limit of {limits.SPEC_BYTES:,} bytes for a spec. Is it the data file?")
-    return parse_spec(text.replace("\u00a0".encode(), b" "), str(path), path.parent, overrides)
+    return text.replace("\u00a0".encode(), b" ")
 
 
 def parse_spec(text: str | bytes, name: str, folder: Path, overrides: Iterable[str] | Mapping[str, Any] = ()) -> Spec:
@@ -57,7 +62,7 @@ def parse_spec(text: str | bytes, name: str, folder: Path, overrides: Iterable[s
     try:
         spec = Spec.model_validate(document.value)
     except ValidationError as error:
-        document.problems += _explain(error, document.value, origin)
+        document.problems += explain(error, document.value, origin)
     raise_all(SpecError, document.problems)
     spec._origin = origin
     return spec
@@ -128,7 +133,7 @@ def _section(model: type[BaseModel], name: str) -> Any:
     )
 
 
-def _explain(error: ValidationError, content: Any, origin: Origin) -> list[str]:
+def explain(error: ValidationError, content: Any, origin: Origin, root: type[BaseModel] = Spec) -> list[str]:
     """Pydantic's errors as sentences that start with the file, line and key."""
     problems, offered = [], set()
     for detail in sorted(error.errors(), key=lambda detail: detail["type"] == "missing"):
@@ -137,7 +142,7 @@ def _explain(error: ValidationError, content: Any, origin: Origin) -> list[str]:
         if isinstance(cause, KeyedError):
             key = cause.key
         if kind == "extra_forbidden":
-            advice = suggest(key[-1], _valid_keys(key[:-1], content))
+            advice = suggest(key[-1], _valid_keys(key[:-1], content, root))
             offered.add((key[:-1], advice))
             message = f"unknown key. {advice}"
         elif kind == "missing":
@@ -163,9 +168,8 @@ def _explain(error: ValidationError, content: Any, origin: Origin) -> list[str]:
     return problems
 
 
-def _valid_keys(key: Key, content: Any) -> list[str]:
+def _valid_keys(key: Key, content: Any, model: type[BaseModel]) -> list[str]:
     """The keys that the mapping at `key` may have."""
-    model: type[BaseModel] = Spec
     for name in map(str, key):
         section, content = _section(model, name), content[name]
         if section is None:  # a component, perhaps one of a list

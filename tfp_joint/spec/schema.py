@@ -1,6 +1,5 @@
 """The spec: what can be declared, with its defaults."""
 
-import datetime
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,16 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     GetJsonSchemaHandler,
     PlainSerializer,
     PrivateAttr,
-    StringConstraints,
     ValidationInfo,
-    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -27,20 +22,14 @@ from tfp_joint import limits
 from tfp_joint.components import Association, Component, Hazard, Prior, Process
 from tfp_joint.components.registry import entry_of, look_up, registered
 from tfp_joint.errors import SpecError
+from tfp_joint.spec.base import Count, Section, Text
+from tfp_joint.spec.simulation import Simulation
 
 Key = tuple[str | int, ...]
 
 HAZARD: Key = ("visits", "hazard")
 PROCESS: Key = ("longitudinal", "random_effects", "process")
 DEFAULT_COMPONENTS = {"hazard": "weibull", "association": "hazard_ratio"}
-
-
-def _as_whole(value: Any) -> Any:
-    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
-
-
-def _as_text(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, datetime.date) else value
 
 
 def _as_list(value: Any) -> Any:
@@ -105,32 +94,12 @@ def _none_for_none(value: Any) -> Any:
     return None if value == "none" else value
 
 
-Text = Annotated[
-    str,
-    StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.TERM_CHARACTERS),
-    BeforeValidator(_as_text),
-    WithJsonSchema({"type": ["string", "number"]}),
-]
-Count = Annotated[int, BeforeValidator(_as_whole)]
 Terms = Annotated[tuple[Text, ...], BeforeValidator(_as_terms), Field(max_length=limits.DESIGN_COLUMNS), _OneOrMore()]
 HazardChoice = Annotated[Hazard, _component("hazard"), PlainSerializer(_write_component), _Choices("hazard")]
 ProcessChoice = Annotated[Process, _component("process"), PlainSerializer(_write_component), _Choices("process")]
 AssociationChoice = Annotated[
     Association, _component("association"), PlainSerializer(_write_component), _Choices("association")
 ]
-
-
-class Section(BaseModel):
-    """A mapping in the spec. Unknown keys are errors."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        validate_default=True,
-    )
 
 
 class Data(Section):
@@ -267,6 +236,8 @@ class Spec(Section):
     priors: Annotated[dict[Text, Prior], BeforeValidator(lambda given: {} if given is None else given)] = {}
     """By parameter name, with TFP's names for distributions and their arguments."""
     sampler: Annotated[Sampler, BeforeValidator(lambda given: {} if given is None else given)] = Sampler()
+    simulation: Simulation | None = None
+    """A cohort and true values, for `simulate` and `study`. Fitting ignores it."""
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
@@ -314,6 +285,11 @@ class Spec(Section):
         found = {PROCESS: self.longitudinal.random_effects.process, HAZARD: self.visits.hazard if self.visits else None}
         associations: dict[Key, Component] = {("association", i): part for i, part in enumerate(self.association)}
         return {key: component for key, component in found.items() if component is not None} | associations
+
+    @property
+    def importable(self) -> bool:
+        """Whether another process can load its components, as it cannot a class that was defined in a notebook."""
+        return all(type(x).__module__ != "__main__" for x in self.components().values())
 
     def with_components(self, components: Mapping[Key, Component]) -> Self:
         """A copy with other components at these keys."""

@@ -1,0 +1,1 @@
+"""What follows from a fit: criteria, effects, subjects' own results and comparisons."""

@@ -1,0 +1,1 @@
+"""Cohorts, visit by visit, from the same components that fit them."""

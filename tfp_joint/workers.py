@@ -1,0 +1,78 @@
+"""Worker processes, and the settings that a process of our own may make and a library may not."""
+
+import gc
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import as_completed
+from typing import Any, TypeVar
+
+from tfp_joint.errors import JointModelError
+
+T = TypeVar("T")
+
+# A loop this small becomes one kernel, instead of one call for each operation of each step.
+_XLA_FLAGS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+
+
+def tune_for_tensorflow() -> None:
+    """Make TensorFlow quiet and quick to load. The draws do not change."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused in float64, and it announces itself regardless
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
+    gc.set_threshold(500_000)  # importing and tracing make millions of objects, and free few
+
+
+def available_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start_worker(parent: int) -> None:
+    """Tune this process, and end it with its parent, however that ends."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    tune_for_tensorflow()
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def in_workers(
+    function: Callable[..., T], tasks: Sequence[Iterable[Any]], workers: int | None
+) -> Iterator[tuple[int, T]]:
+    """Each task's number and `function(*task)`, as they end. `workers=0` runs them in this process."""
+    if workers == 0:
+        yield from ((index, function(*task)) for index, task in enumerate(tasks))
+        return
+    from loky import ProcessPoolExecutor
+
+    count = max(1, min(workers or available_cores(), len(tasks)))
+    pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
+    try:
+        numbers = {pool.submit(function, *task): index for index, task in enumerate(tasks)}
+        for future in as_completed(numbers):
+            yield numbers[future], future.result()
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def on_cluster(function: Callable[..., T], tasks: Sequence[Iterable[Any]], address: str) -> Iterator[tuple[int, T]]:
+    """As `in_workers`, on the Dask scheduler at `address`, which gives a lost worker's tasks to another."""
+    try:
+        import distributed
+    except ImportError:
+        raise JointModelError("A scheduler needs Dask: pip install 'tfp-joint[cluster]'.") from None
+    try:
+        client = distributed.Client(address, timeout=20, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise JointModelError(f"There is no Dask scheduler at {address}: {error}") from None
+    with client:
+        client.run(tune_for_tensorflow)
+        numbers = {client.submit(function, *task, pure=False): index for index, task in enumerate(tasks)}
+        for future in distributed.as_completed(list(numbers), loop=client.loop):
+            yield numbers.pop(future), future.result()
