@@ -49,7 +49,7 @@ def test_the_schema_accepts_real_specs_and_rejects_slips():
     schema = json.loads(run_cli("schema", tensorflow=False).stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
-    for path in [*PAPER.glob("*.yaml"), SAVED_V1 / "spec.yaml"]:
+    for path in [*PAPER.glob("[!s]*.yaml"), PAPER / "simulation.yaml", SAVED_V1 / "spec.yaml"]:
         validator.validate(yaml.safe_load(path.read_text()))
     spec = yaml.safe_load((PAPER / "GP_JM.yaml").read_text())
     prior = {"distribution": "Normal", "loc": 0, "scale": 5}

@@ -1,6 +1,7 @@
 """Worker processes, and the settings that a process of our own may make and a library may not."""
 
 import gc
+import math
 import os
 import threading
 import time
@@ -38,6 +39,10 @@ def _start_worker(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    from loky import process_executor
+
+    # loky would take each compiled program for a leak, and start a new worker that has to compile it again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     tune_for_tensorflow()
     threading.Thread(target=watch, daemon=True).start()
 

@@ -31,6 +31,7 @@ def test_a_version_1_fit_opens_whole(saved):
     assert saved.spec == tj.load_spec(SAVED_V1 / "spec.yaml")
     assert saved.spec.visits.hazard.name == "weibull"
     assert saved.datatree["constant_data"].sizes["subject_index"] == 20
+    assert saved.posterior.cohort.fixed.labels == ("age", "sex[T.male]")
     assert saved.priors["frailty_sd"].startswith("HalfNormal")
     assert "reference level is 'female'" in saved.notes[0]
     assert saved.diagnostics.draws == 2 * 50

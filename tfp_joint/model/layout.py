@@ -22,6 +22,7 @@ BLOCK_ROWS = 2560
 MIN_STEPS = 24
 MIN_LANES = 16
 LINE_ROWS = 256
+ROOM = 1.8  # from one roomy length of lanes to the next. Compiling a shape costs as much as ten small fits.
 
 
 class Block(NamedTuple):
@@ -101,7 +102,9 @@ def arrange(blueprint: Blueprint, *, roomy: bool = False) -> Layout:
     lanes = min_lanes if roomy and min_lanes > 1 else lanes if lanes < 16 else lanes // 4 * 4
     lane, offset = _pack(counts, blocks * lanes)
     steps = int((offset + counts).max())
-    steps = _round_up(steps, max(8, 2 ** int(math.log2(steps) - 2)) if roomy else 2)
+    if roomy:
+        steps = math.ceil(16 * ROOM ** max(0, math.ceil(math.log(steps / 16, ROOM))))
+    steps = _round_up(steps, 2)
     slots = _round_up(int(np.bincount(lane % blocks).max()), 4)
     return _fill(
         blueprint, Table.of(blueprint.cohort), (lane % blocks, lane // blocks, offset), (blocks, steps, lanes, slots)

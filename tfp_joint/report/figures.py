@@ -26,12 +26,17 @@ LINES, PARAMETERS = 250, 24  # the most that one figure shows
 _RANGE = "the band is the range over cohorts simulated from the fit"
 
 
+def _letters(index: int) -> str:
+    """A to Z, then AA."""
+    return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
 class Gallery:
-    """Makes each of `NAMES`. Unless asked to `identify` them, subjects are numbered in an order of ours."""
+    """Makes each of `NAMES`. Unless asked to `identify` them, subjects get letters, which no one will take for ids."""
 
     def __init__(self, fit: Fit, identify: bool = False) -> None:
         self.fit, self.cohort, self.outcome = fit, fit.posterior.cohort, fit.spec.longitudinal.outcome
-        self._names = self.cohort.ids if identify else np.arange(1, len(self.cohort.ids) + 1)
+        self._names = self.cohort.ids if identify else np.array(list(map(_letters, range(len(self.cohort.ids)))))
         data = fit.spec.data
         since = "the origin" if data.time_origin else "the first visit"
         self.time = data.time if np.isnan(self.cohort.origin).all() else f"{data.time_unit.title()} since {since}"
@@ -140,7 +145,7 @@ class Gallery:
     def _gap_fit(self) -> tuple[object, ...] | None:
         if self.fit.spec.visits is None:
             return None
-        caption = "The points follow the line if the hazard has the right shape. If not, try `hazard: spline`."
+        caption = "The points follow the line if the hazard has the right shape. If not, try the spline hazard."
         draw = charts.envelope("Cumulative hazard that the model gives a gap", "Observed cumulative hazard", (0, 1))
         return "Distribution of the gaps", caption, checks.gap_survival(self.fit.assessment, self.cohort), draw, 3
 

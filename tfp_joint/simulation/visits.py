@@ -41,7 +41,10 @@ def simulate_table(generator: Generator, seed: Any) -> pd.DataFrame:
     table: dict[str, object] = {generator.blueprint.spec.data.subject: ids[order] + 1}
     for key, column in cohort.subjects.columns.items():
         table.setdefault(key[0], column._replace(values=np.concatenate([x[key] for _, x in parts])[order]).to_pandas())
-    return pd.DataFrame(table)
+    found = pd.DataFrame(table)
+    return found.astype(
+        {name: int for name, x in found.select_dtypes(float).items() if ((x % 1 == 0) & (x.abs() < 1e15)).all()}
+    )
 
 
 def _invert(inputs: tuple[Any, ...]) -> Tensor:

@@ -21,17 +21,22 @@ longitudinal:
 visits:
   covariates:
   - age
-  hazard: weibull
+  hazard:
+    type: weibull
+    effects: proportional
+    time_varying: []
+    changes_at: 1
 association:
 - type: hazard_ratio
   exclude: []
+  by: []
 priors: {}
 sampler:
   chains: 2
   warmup: 250
   draws: 50
   seed: 1
-  target_accept: 0.9
+  target_accept: 0.97
   max_tree_depth: 10
   quadrature: fast
 
