@@ -1,7 +1,6 @@
 """Worker processes, and the settings that a process of our own may make and a library may not."""
 
 import gc
-import math
 import os
 import threading
 import time
@@ -39,10 +38,6 @@ def _start_worker(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
-    from loky import process_executor
-
-    # loky would take each compiled program for a leak, and start a new worker that has to compile it again.
-    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     tune_for_tensorflow()
     threading.Thread(target=watch, daemon=True).start()
 
@@ -57,7 +52,10 @@ def in_workers(
     from loky import ProcessPoolExecutor
 
     count = max(1, min(workers or available_cores(), len(tasks)))
-    pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
+    # loky would take each compiled program for a leak, and start a new worker that has to compile it again.
+    pool = ProcessPoolExecutor(
+        count, initializer=_start_worker, initargs=(os.getpid(),), env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+    )
     try:
         numbers = {pool.submit(function, *task): index for index, task in enumerate(tasks)}
         for future in as_completed(numbers):
