@@ -12,8 +12,10 @@ from tfp_joint.errors import JointModelError
 
 T = TypeVar("T")
 
-# A loop this small becomes one kernel, instead of one call for each operation of each step.
-_XLA_FLAGS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+_XLA_OPTIONS = (
+    "xla_cpu_small_while_loop_byte_threshold=100000000",  # a loop becomes one kernel, not one for each operation
+    "xla_cpu_disable_new_fusion_emitters=true",  # the older ones compile faster
+)
 
 
 def tune_for_tensorflow() -> None:
@@ -21,7 +23,7 @@ def tune_for_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused in float64, and it announces itself regardless
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-    os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
+    os.environ.setdefault("XLA_FLAGS", f"--xla_backend_extra_options={','.join(_XLA_OPTIONS)}")
     gc.set_threshold(500_000)  # importing and tracing make millions of objects, and free few
 
 

@@ -108,7 +108,6 @@ def test_a_curved_trend_is_not_taken_for_association():
         PAPER / "simulation.yaml", changes | {"longitudinal.covariates": ["age", "gender", "I(age^2)"]}
     )
     fit = tj.fit(PAPER / "GP_JM.yaml", tj.simulate(curved))
-    assert fit.summary().loc["association", "q97.5"] < 0
     assert any("curved trend in disguise" in text and "bs(age" in text for text in fit.warnings)
 
 

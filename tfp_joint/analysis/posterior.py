@@ -12,7 +12,7 @@ from tfp_joint.backend import as_tensors, tf
 from tfp_joint.data.recipe import Recipe
 from tfp_joint.inference.target import run_compiled
 from tfp_joint.model.blueprint import Blueprint
-from tfp_joint.model.conditioning import Answer, Question, condition
+from tfp_joint.model.conditioning import Answer, Question, condition, normals_needed
 from tfp_joint.model.frailty import RULES
 from tfp_joint.model.layout import Layout, Table, single_block
 from tfp_joint.model.likelihood import Terms
@@ -71,17 +71,17 @@ class Posterior:
             for first in range(0, count, BATCH)
         ]
         variance = tf.constant(self.cohort.scales.outcome_sd**2, tf.float64)
-        rule, key = RULES[self.spec.sampler.quadrature or "fast"], self.spec.sampler.seed % 2**31
+        rule = RULES[self.spec.sampler.quadrature or "fast"]
+        needed = normals_needed(Terms(structure, batches[0], as_tensors(layout.blocks.at(0))))
 
         def of_block(index: int) -> T:
-            block = tf.nest.map_structure(lambda x: tf.constant(x[index]), layout.blocks)
-            observed, seeds = tf.constant(layout.observed[index]), enumerate(batches, index * len(batches))
-            answers = [
-                run_compiled(
-                    condition, Question(Terms(structure, x, block), observed, variance, rule, tf.constant([key, i]))
+            block, observed = as_tensors((layout.blocks.at(index), layout.observed[index]))
+            random, answers = np.random.default_rng([self.spec.sampler.seed, index]), []
+            for batch in batches:
+                normals = tf.constant(random.standard_normal(needed))
+                answers.append(
+                    run_compiled(condition, Question(Terms(structure, batch, block), observed, variance, rule, normals))
                 )
-                for i, x in seeds
-            ]
             return reduce(index, tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *answers))
 
         yield of_block(0)  # alone, so that the program is compiled once

@@ -6,12 +6,14 @@ every conditional mean, variance and leave-one-out density. A row with no outcom
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfp_joint.backend import Tensor, tf, tfp, value_and_gradients
+from tfp_joint.backend import Tensor, tf, value_and_gradients
+from tfp_joint.components import MarkovProcess
 from tfp_joint.model import frailty
 from tfp_joint.model.likelihood import Terms, frailty_integrand, gap_terms, outcome_summary
+from tfp_joint.model.process import Normal
 
 VAST = 1e9  # times the outcome's variance
 
@@ -25,7 +27,7 @@ class Question(NamedTuple):
     observed: Tensor  # [2, rows]
     outcome_variance: Tensor
     rule: frailty.Rule
-    seed: Tensor
+    normals: Tensor  # `normals_needed` of them. A generator inside the program would add a third to its compiling.
 
 
 class Answer(NamedTuple):
@@ -43,13 +45,27 @@ class Answer(NamedTuple):
     random_effects: list[Tensor]
 
 
+def normals_needed(terms: Terms) -> int:
+    """Enough for each row's error and state, and each subject's effects."""
+    (draws, rows), process, size = terms.zeros().shape, terms.process(), 1
+    if process and isinstance(process.process, MarkovProcess):
+        size = process.process.state_covariance(process.values, terms.block.first_time).shape[-1]
+    return int(draws * ((rows + 1) * (size + 1) + terms.block.present.shape[0] * (len(terms.random_columns()) + 1)))
+
+
 def condition(question: Question) -> Answer:
     """Everything about a block's subjects."""
     terms, (outcome, gaps) = question.terms, tf.unstack(question.observed)
-    zeros, measured, seeds = terms.zeros(), terms.block.measured, tfp.random.split_seed(question.seed, 3)
+    zeros, measured, used = terms.zeros(), terms.block.measured, 0
+
+    def normal(shape: Sequence[int]) -> Tensor:
+        nonlocal used
+        first, used = used, used + math.prod(shape)
+        return tf.reshape(question.normals[first:used], shape)
+
     noise = tf.where(measured > 0, tf.square(terms.values["residual_sd"])[:, None], VAST * question.outcome_variance)
-    effects, latent = terms.draw_latent(seeds[0])
-    unconditional = latent + tf.sqrt(noise) * tf.random.stateless_normal(zeros.shape, seeds[1], dtype=tf.float64)
+    effects, latent = terms.draw_latent(normal)
+    unconditional = latent + tf.sqrt(noise) * normal(zeros.shape)
     columns = [measured * x + zeros for x in (outcome - terms.mean(), *terms.association_columns(), unconditional)]
     gram, log_determinant, (*solved, solved_draw), diagonal = _solve(terms, columns, noise)
     gram = gram[:-1]
@@ -66,7 +82,7 @@ def condition(question: Question) -> Answer:
     if terms.structure.hazard is not None:
         completed, log_hazard, cumulative = gap_terms(terms, gaps[None])
         (whole, visits_alone, others), u = _over_frailty(
-            terms, gram, without, completed, cumulative, question.rule, seeds[2]
+            terms, gram, without, completed, cumulative, question.rule, normal
         )
         log_outcomes += whole - visits_alone
         leave_out += terms.by_row(whole) - others
@@ -111,23 +127,25 @@ def _solve(terms: Terms, columns: list[Tensor], noise: Tensor) -> tuple[Gram, Te
 
 
 def _over_frailty(
-    terms: Terms, gram: Gram, without: Gram, completed: Tensor, cumulative: Tensor, rule: frailty.Rule, seed: Tensor
+    terms: Terms, gram: Gram, without: Gram, completed: Tensor, cumulative: Tensor, rule: frailty.Rule, normal: Normal
 ) -> tuple[list[Tensor], Tensor]:
     """The log integrals with all of a subject's outcomes, with none, and without each; and a draw of the frailty."""
     events, exposure = (terms.by_subject(x + terms.zeros()) for x in (completed, cumulative))
     subjects, rows = events.shape[1], cumulative.shape[1]
+    # Without a subject's only outcome, what is left is rounding error. It must still be a Gram matrix.
+    sizes = [tf.sqrt(tf.maximum(row[-1], 0)) for row in without]
+    without = [
+        [tf.clip_by_value(x, -a * b, a * b) for x, b in zip(row, sizes, strict=False)]
+        for row, a in zip(without, sizes, strict=True)
+    ]
     # All go through the rule together, so that it is compiled once.
     grams = [
-        [
-            tf.concat([a, 0 * a, tf.maximum(b, 0) if i == j else b], 1)
-            for j, (a, b) in enumerate(zip(*pair, strict=True))
-        ]
-        for i, pair in enumerate(zip(gram, without, strict=True))
+        [tf.concat([a, 0 * a, b], 1) for a, b in zip(*pair, strict=True)] for pair in zip(gram, without, strict=True)
     ]
     integrand = frailty_integrand(terms, grams, *(tf.concat([x, x, terms.by_row(x)], 1) for x in (events, exposure)))
     value, grid, _ = frailty.integrate(integrand, terms.association_weights, rule, differentiate=False)
     integrand, grid = tf.nest.map_structure(lambda x: x[:, :subjects], (integrand, grid))
-    uniform = tf.random.stateless_uniform(events.shape, seed, dtype=tf.float64)
+    uniform = tf.math.erfc(normal(events.shape) / math.sqrt(2)) / 2
     return tf.split(value, [subjects, subjects, rows], 1), frailty.quantile(
         integrand, terms.association_weights, grid, uniform
     )

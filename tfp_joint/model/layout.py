@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, tf
+from tfp_joint.backend import Tensor, as_tensors, tf
 from tfp_joint.components import Design, MarkovProcess
 from tfp_joint.data import Cohort
 from tfp_joint.data.plan import FIXED, SLOPES, VISITS
@@ -46,7 +46,7 @@ class Block(NamedTuple):
 
     def at(self, index: Tensor) -> "Block":
         """One of all the blocks."""
-        block: Block = tf.nest.map_structure(lambda x: tf.gather(x, index), self)
+        block: Block = tf.nest.map_structure(lambda x: tf.gather(x, index) if tf.is_tensor(x) else x[index], self)
         return block
 
 
@@ -130,7 +130,7 @@ def single_block(blueprint: Blueprint, table: Table) -> Block:
     counts = np.bincount(table.subject)
     places = 0 * counts, 0 * counts, np.cumsum(counts) - counts
     blocks = _fill(blueprint, table, places, (1, len(table.time), 1, len(counts))).blocks
-    block: Block = tf.nest.map_structure(lambda x: tf.constant(x[0]), blocks)
+    block: Block = as_tensors(blocks.at(0))
     return block
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, tf, tfp
+from tfp_joint.backend import Tensor, tf
 from tfp_joint.components import Association, Design, Hazard, Process
 from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Part, Structure
 from tfp_joint.model.layout import Block
-from tfp_joint.model.process import ProcessOnBlock
+from tfp_joint.model.process import Normal, ProcessOnBlock
 from tfp_joint.model.variables import correlation_factor
 
 
@@ -103,14 +103,13 @@ class Terms(NamedTuple):
         assert part is not None and isinstance(part.component, Hazard)
         return part.component, self.of(part), self.linear_predictor(), self.block.designs[part.design]
 
-    def draw_latent(self, seed: Tensor) -> tuple[list[Tensor], Tensor]:
+    def draw_latent(self, normal: Normal) -> tuple[list[Tensor], Tensor]:
         """From their priors: each random effect, [draws, subjects], and all they and the process add to each row."""
-        factor, total, seeds = self.random_factor(), self.zeros(), tfp.random.split_seed(seed)
-        shape = len(factor), total.shape[0], self.block.present.shape[0]
-        standard = tf.random.stateless_normal(shape, seeds[0], dtype=tf.float64)
+        factor, total = self.random_factor(), self.zeros()
+        standard = normal([len(factor), total.shape[0], self.block.present.shape[0]])
         effects = [sum(x * standard[j] for j, x in enumerate(row)) for row in factor]
         total += sum(x * self.by_row(effect) for x, effect in zip(self.random_columns(), effects, strict=True))
-        return effects, total + process.draw(seeds[1]) if (process := self.process()) else total
+        return effects, total + process.draw(normal) if (process := self.process()) else total
 
     def by_row(self, subjects: Tensor) -> Tensor:
         """[draws, subjects] at each subject's rows."""

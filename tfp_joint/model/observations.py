@@ -1,6 +1,6 @@
 """The TFP distribution of a cohort's outcomes and gaps. Importing this module loads TensorFlow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -120,16 +120,18 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
 def _draw(terms: Terms, seed: Tensor) -> Tensor:
     """One block's outcomes and gaps: [draws, 2, rows]."""
     structure, values, block = terms
-    seeds = tfp.random.split_seed(seed, 4)
+    seeds = iter(tfp.random.split_seed(seed, 5))
     draws, rows = terms.zeros().shape
-    noise = values["residual_sd"][:, None] * tf.random.stateless_normal([draws, rows], seeds[0], dtype=tf.float64)
-    outcome = terms.mean() + terms.draw_latent(seeds[1])[1] + noise
+
+    def normal(shape: Sequence[int]) -> Tensor:
+        return tf.random.stateless_normal(shape, next(seeds), dtype=tf.float64)
+
+    outcome = terms.mean() + terms.draw_latent(normal)[1] + values["residual_sd"][:, None] * normal([draws, rows])
     gap = zeros = tf.zeros_like(outcome)
     if structure.hazard is not None:
-        standard = tf.random.stateless_normal([draws, block.present.shape[0]], seeds[2], dtype=tf.float64)
-        u = terms.by_row(values["frailty_sd"][:, None] * standard)
+        u = terms.by_row(values["frailty_sd"][:, None] * normal([draws, block.present.shape[0]]))
         outcome += terms.association(u)
-        target = -tf.math.log1p(-tf.random.stateless_uniform([draws, rows], seeds[3], dtype=tf.float64)) * tf.exp(-u)
+        target = -tf.math.log1p(-tf.random.stateless_uniform([draws, rows], next(seeds), dtype=tf.float64)) * tf.exp(-u)
         hazard, own, *arguments = terms.hazard()
         gap = hazard.inverse_cumulative_hazard(own, target, *arguments)
         gap = tf.where(block.at_risk > 0, tf.minimum(tf.clip_by_value(gap, 1e-300, 1e300), block.censoring), zeros)

@@ -1,11 +1,15 @@
 """A Gaussian process over the lanes of a block: by the Kalman filter where it can be, or else by dense algebra."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tfp_joint.backend import Tensor, tf
 from tfp_joint.components import MarkovProcess, Process, Values
 from tfp_joint.model import kalman
 from tfp_joint.model.layout import Block
+
+Normal = Callable[[Sequence[int]], Tensor]
+"""Gives new standard normal numbers, in a shape."""
 
 DENSE_JITTER = 1e-10  # of the largest variance
 
@@ -55,7 +59,7 @@ class ProcessOnBlock(NamedTuple):
             variances = tf.transpose(sds * sds)
         return [self._from_lanes(x) for x in tf.unstack(news, axis=1)], self._from_lanes(variances)
 
-    def draw(self, seed: Tensor) -> Tensor:
+    def draw(self, normal: Normal) -> Tensor:
         """The process at each row: [draws, rows]."""
         if not isinstance(self.process, MarkovProcess):
             covariance = self._covariance()
@@ -64,11 +68,11 @@ class ProcessOnBlock(NamedTuple):
                 DENSE_JITTER * tf.reduce_max(covariance, [1, 2])[:, None] + tf.zeros_like(covariance[:, 0]) + 1e-300
             )
             root = tf.linalg.cholesky(covariance + tf.linalg.diag(jitter))
-            noise = tf.random.stateless_normal(jitter.shape, seed, dtype=tf.float64)
+            noise = normal(jitter.shape)
             return self._from_lanes(tf.transpose(tf.linalg.matvec(root, noise)))
         initial, transition, disturbance = self._dynamics(self.process)
         covariances = tf.concat([initial[None], disturbance], 0)
-        noise = tf.random.stateless_normal(covariances[:, 0].shape, seed, dtype=tf.float64)
+        noise = normal(covariances[:, 0].shape)
         return self._from_lanes(kalman.propagate(transition, correlate(covariances, noise)))
 
     def _dynamics(self, process: MarkovProcess) -> kalman.Dynamics:
