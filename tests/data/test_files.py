@@ -58,6 +58,7 @@ TEXTS = {
     "spaces": CSV.replace(",", " , "),
     "header case": CSV.replace("id,time,end,age,sex,y", " ID,Time ,END,Age,Sex,Y"),
     "label case": CSV.replace(",male", ", MALE ", 2).replace(",féminin", ",Féminin", 1),
+    "label with a full stop or wide letters": CSV.replace(",male", ",male.", 1).replace(",male,", ",ｍａｌｅ,", 1),
     "decomposed accents": CSV.replace("é", "e\u0301"),
     "quoted": FRAME.to_csv(index=False, quoting=1),
     "row names": FRAME.to_csv(),
@@ -272,7 +273,7 @@ def test_filters_compare_text_as_written(save):
 
 
 def test_merged_spellings_are_noted(save):
-    assert "sex: letter case does not count, so these join another label: 'MALE', 'Féminin'." in [
+    assert "sex: taken as other spellings of a commoner label: 'MALE', 'Féminin'." in [
         note.replace("'Féminin', 'MALE'", "'MALE', 'Féminin'") for note in cohort_of(save(TEXTS["label case"])).notes
     ]
 

@@ -119,6 +119,7 @@ def test_the_tutorial(tmp_path):
         result = run_cli(*shlex.split(line), cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         output += result.stdout
+    print(output)
     assert "GP_JM" in re.search("^.* a new subject's outcomes.*", output, re.MULTILINE)[0]
     pictures = re.findall(r"\(images/(.*?)\)", page)
     assert len(pictures) == 3

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tfp_joint.results.diagnostics import Diagnostics
-from tfp_joint.results.summary import format_summary, summarise
+from tfp_joint.results.summary import summarise
+from tfp_joint.results.tables import format_table
 
 GOOD = np.random.default_rng(0).normal(size=(4, 1000))
 
@@ -43,4 +44,4 @@ def test_an_association_that_overflows_is_judged_at_the_mean():
     with np.errstate(over="ignore"):
         found = diagnose({"association": np.exp(1000 + 500 * GOOD), "association_at_mean": GOOD})
     assert found.passed
-    assert "inf" in format_summary(found.table)
+    assert "inf" in format_table(found.table.reset_index())

@@ -15,7 +15,7 @@ MAX_PARETO_K = 0.7
 
 def standard_error(terms: pd.Series) -> float:
     """Of the sum of independent terms."""
-    return float(math.sqrt(len(terms)) * terms.std(ddof=0))
+    return float(math.sqrt(len(terms)) * terms.std())
 
 
 def criteria(assessment: Assessment, cohort: Cohort) -> pd.Series:

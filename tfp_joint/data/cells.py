@@ -96,7 +96,7 @@ class Cells:
         if others := [
             repr(x) for x in text[present & ~text.isin(levels)] if tidy(x) not in levels and not x[:1].isdigit()
         ]:
-            self.notes[name] = f"{name}: letter case does not count, so these join another label: {listing(others)}."
+            self.notes[name] = f"{name}: taken as other spellings of a commoner label: {listing(others)}."
         return Column(spread(positions, codes), "label", levels)
 
     def _typed(self, cells: pd.Series) -> Column | None:
@@ -177,19 +177,23 @@ def _texts(uniques: pd.Index) -> pd.Series:
 
 
 def _levels(text: pd.Series, counts: np.ndarray, order: list[str] | None) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each text's position among the levels. Spellings that differ in case or spacing take the commonest."""
+    """Each text's position among the levels. Spellings that differ in case, spaces or a full stop are one level."""
+
+    def key_of(label: str) -> str:
+        return fold(label).removesuffix(".")
+
     table = pd.DataFrame({"text": text, "count": counts})[counts > 0].sort_values(
         ["count", "text"], ascending=[False, True]
     )
-    spelling = {fold(x): tidy(x) for x in table["text"][::-1]}
-    rank = {fold(x): position for position, x in enumerate(order or ())}
+    spelling = {key_of(x): tidy(x) for x in table["text"][::-1]}
+    rank = {key_of(x): position for position, x in enumerate(order or ())}
 
     def natural(key: str) -> list[object]:
         return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", key))]
 
     keys = sorted(spelling, key=lambda key: (rank.get(key, 0), natural(key), key))
     position = {key: i for i, key in enumerate(keys)}
-    return np.array([position.get(fold(x), np.nan) for x in text], float), tuple(spelling[key] for key in keys)
+    return np.array([position.get(key_of(x), np.nan) for x in text], float), tuple(spelling[key] for key in keys)
 
 
 def _other(mark: str) -> str:

@@ -30,8 +30,8 @@ def is_empty(cells: pd.Series) -> np.ndarray:
 
 
 def fold(text: str) -> str:
-    """The form in which names and labels are compared: letter case and spacing do not count."""
-    return tidy(text).casefold()
+    """The form in which names and labels are compared: letter case, width and spacing do not count."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 def tidy(text: object) -> str:
