@@ -66,7 +66,7 @@ def compare(
     new = {name: Path(out, name.replace(os.sep, "_")) for name, x in opened.items() if out and isinstance(x, Blueprint)}
     for folder in new.values():
         check_destination(folder, force=force)
-    if out and Path(out, "comparison.csv").exists() and not force:
+    if out and not force and any(Path(out, x).exists() for x in ("comparison.csv", "estimates.csv", "comparison.html")):
         raise JointModelError(f"{out} already holds a comparison. Choose another folder, or replace it with --force.")
 
     # The slowest go first.

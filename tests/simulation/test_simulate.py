@@ -118,8 +118,22 @@ def test_a_fit_to_dates_simulates_dates():
     )
     model = tj.compile_model(make_spec(["time", "sex"], ["sex"]), frame)
     table = tj.simulate(fit_at(model, random_values(model, np.random.default_rng(0), 0.3), 2))
-    assert table["time"].between(pd.Timestamp("2015-01-01"), table["end"]).all()
+    assert table["time"].between(pd.Timestamp("2014-01-01"), table["end"]).all()
+    assert (table.groupby("id")["time"].first() < frame["time"].min()).all()  # no one keeps a real date
     assert "30 subjects" in tj.check(model.blueprint.spec, table)
+
+
+def test_levels_that_are_numbers_keep_their_values():
+    stated = {"longitudinal[Intercept]": 0, "longitudinal[dose]": 1, "residual_sd": 0}
+    cohort = {
+        "subjects": 20,
+        "follow_up": 2,
+        "gap": 1,
+        "covariates": {"dose": {"levels": {"10": 1, "25": 1}}},
+        "parameters": stated,
+    }
+    table = tj.simulate(make_spec(["dose"], None, {"intercept": False}, simulation=cohort))
+    np.testing.assert_allclose(table["y"], table["dose"].astype(float))
 
 
 def test_reported_parameters_go_back_to_the_variables():
@@ -142,6 +156,7 @@ def test_reported_parameters_go_back_to_the_variables():
         ({"simulation.covariates.age": None}, "no column 'age'"),
         ({"simulation.covariates.age.lo": 1}, "Did you mean 'low'"),
         ({"simulation.follow_up": 0}, "above zero"),
+        ({"data.follow_up_end": 6}, "must end at"),
         ({"simulation": None}, "this section is needed"),
         ({"longitudinal.outcome": "I(fev1 / 2)"}, "must be a column"),
     ],

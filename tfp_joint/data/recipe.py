@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from tfp_joint.data.column import spread
-from tfp_joint.data.design import NO_HISTORY, Design, Factor, basis_options, evaluate_factor
+from tfp_joint.data.design import Design, Factor, basis_options, evaluate_factor
+from tfp_joint.data.expressions import Evaluator
 from tfp_joint.data.panel import Panel
 from tfp_joint.data.plan import FIXED, SLOPES, Plan
 from tfp_joint.data.reading import fold
@@ -63,7 +64,7 @@ class Recipe:
     def designs(self, panel: Panel, rows: Any = slice(None)) -> dict[Key, np.ndarray]:
         """Each design matrix at `rows` of the panel, not centred."""
         evaluate, timeline = panel.evaluator(self.plan.spec.data), panel.timeline
-        parts = {label: self._encode(evaluate_factor(x, evaluate)) for label, x in self.factors.items()}
+        parts = {label: self._encode(evaluate_factor(x, evaluate), evaluate) for label, x in self.factors.items()}
         found = {}
         for key, products in self._products.items():
             columns = [reduce(np.multiply, [parts[label][:, index] for label, index in x]) for x in products]
@@ -71,13 +72,13 @@ class Recipe:
             found[key] = (matrix if key in (FIXED, SLOPES) else timeline.visit_mean(matrix))[rows]
         return found
 
-    def _encode(self, factor: Factor) -> np.ndarray:
-        """Its levels' indicators or its basis, and then the column `NO_HISTORY`."""
-        assert NO_HISTORY == -1
+    def _encode(self, factor: Factor, evaluate: Evaluator) -> np.ndarray:
+        """Its levels' indicators or its basis, and last the indicator of no history."""
         label, column = factor.expression.label, factor.column
         levels, state = self.encodings[label]
-        values = column.values
-        if levels:
+        if not levels:
+            values = evaluate.number(column)
+        else:
             known = {fold(level): i for i, level in enumerate(levels)}
             values = spread([known.get(fold(level), np.inf) for level in column.levels], column.codes)
             if len(unseen := np.unique(column.codes[np.isinf(values)])):

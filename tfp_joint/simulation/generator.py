@@ -11,8 +11,11 @@ import pandas as pd
 
 from tfp_joint.backend import tf, tfp
 from tfp_joint.data import prepare_cohort
+from tfp_joint.data.cells import DAYS
 from tfp_joint.data.column import Column
+from tfp_joint.data.expressions import Evaluator
 from tfp_joint.data.panel import ColumnKey
+from tfp_joint.data.plan import END, ORIGIN, TIME
 from tfp_joint.errors import SpecError, TermError, listing, raise_all, suggest
 from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.results.summary import as_scalars
@@ -95,16 +98,31 @@ def draw(what: Draw, random: Random, size: int) -> np.ndarray:
 
 
 def from_cohort(blueprint: Blueprint, values: dict[str, np.ndarray], size: int | None) -> Generator:
-    """Subjects like those that were fitted: each takes a real one's first row and length of follow-up."""
-    cohort = blueprint.cohort
+    """Subjects like those that were fitted, none of whom is a real one.
+
+    What fixes a subject's times comes from one real subject, with its dates moved back by up to a year. Every other
+    column comes from a different subject's first row.
+    """
+    cohort, data = blueprint.cohort, blueprint.spec.data
     first, spans = np.searchsorted(cohort.subject, np.arange(len(cohort.ids))), np.bincount(cohort.subject, cohort.gap)
+    rates, expressions = cohort.panel(data.min_gap).rates(), cohort.recipe(blueprint.spec).plan.expressions
+    timing = {name for key in (TIME, END, ORIGIN) if key in expressions for name in expressions[key].columns()}
 
     def subjects(random: Random, size: int) -> Subjects:
-        rows = first[chosen := random.integers(len(first), size=size)]
-        columns = {key: column.take(rows) for key, column in cohort.columns.items()}
-        return Subjects(columns, cohort.time[rows], cohort.time[rows] + spans[chosen], cohort.origin[rows])
+        chosen, days = random.integers(len(first), size=size), random.integers(1, 366, size)
+        columns = {}
+        for key, column in cohort.columns.items():
+            together = key[0] in timing or column.kind == "date"
+            drawn = column.take(first[chosen] if together else random.choice(first, size))
+            columns[key] = drawn._replace(values=drawn.values - days * (column.kind == "date"))
+        origin = cohort.origin[first[chosen]] - days * (
+            ORIGIN not in expressions or bool(expressions[ORIGIN].columns())
+        )
+        evaluate = Evaluator(size, lambda name, _: columns[name, False], DAYS[data.time_unit], lambda: origin)
+        start = evaluate.number(evaluate(expressions[TIME].node))
+        end = evaluate.number(evaluate(expressions[END].node)) if END in expressions else np.nan
+        return Subjects(columns, start, np.where(np.isnan(end), start + spans[chosen], end), origin)
 
-    rates = cohort.panel(blueprint.spec.data.min_gap).rates()
     return Generator(
         blueprint, values, size or len(first), subjects, rates, {}, lambda x, n: x.choice(cohort.scales.gaps, n)
     )
@@ -124,7 +142,7 @@ class _Stated:
             )
         self.spec, self.about = spec, spec.simulation
         end = spec.data.follow_up_end
-        self._end = end if end and end != "last_visit" and not end.replace(".", "").isdigit() else None
+        self._end = end if end and end != "last_visit" and not end.replace(".", "", 1).isdigit() else None
         if taken := {spec.data.subject, spec.data.time, self._end, _outcome(spec)[0]} & self.about.covariates.keys():
             raise SpecError(
                 f"{spec.locate('simulation', 'covariates')}: {listing(taken)} comes from the model. Remove it."
@@ -143,6 +161,14 @@ class _Stated:
         """With every column of the table."""
         start = draw(self.about.start, random, size)
         end = start + self.positive("follow_up", random, size)
+        if (
+            not self._end
+            and (given := self.spec.data.follow_up_end or "")[:1].isdigit()
+            and not np.allclose(end, float(given))
+        ):
+            raise SpecError(
+                f"{self.spec.locate('simulation', 'follow_up')}: it must end at `data.follow_up_end`, {given}."
+            )
         columns = {self.spec.data.time: Column(start)} | ({self._end: Column(end)} if self._end else {})
         for name, x in self.about.covariates.items():
             columns[name] = Column(draw(x, random, size), "label" if x.levels else "number", tuple(x.levels or ()))
