@@ -41,7 +41,7 @@ def test_ids_dates_and_paths_are_withheld_unless_asked_for(awkward, tmp_path):
     assert len(texts) == len(NAMES)  # the page, and every figure but the gaps' fit
     assert [word for word in ("MRNP", "2019-0", str(page.parent)) if any(word in text for text in texts)] == []
     assert "MRNP99" in fit.report(tmp_path / "named.html", identify=True).read_text()
-    assert fit.figure("subjects", identify=True).axes[0].get_title().startswith("Subject MRNP")
+    assert fit.figure("subjects", identify=True).axes[0].get_title().startswith("Subject: MRNP")
 
 
 def test_users_text_stays_text(awkward, tmp_path):

@@ -63,5 +63,6 @@ def false_association(model: Model, mode: Whitening, device: str) -> list[str]:
     return [
         f"The association may be a curved trend in disguise. The evidence for it from {listing(moving)} disagrees with "
         f"that from the frailty (χ² = {statistic:.1f} on 1 df); the frailty alone moves {moves}. Let the outcome bend, "
-        "with a spline such as bs(age, df=4) among `longitudinal.covariates`, and fit again."
+        "with a spline such as bs(age, df=4) among `longitudinal.covariates`, and fit "
+        "again. Missing correlation over time can do this too: add a `process` if there is none."
     ]

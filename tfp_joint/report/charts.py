@@ -124,7 +124,7 @@ def forest(columns: int = 2, *, share: bool = False) -> Draw:
                 axes.axvline(rows["null"].iloc[0], color=GREY, linewidth=1)
             axes.set_yticks(range(len(labels)), [short(x, 30) for x in labels])
             axes.set(title=short(title, 50), ylim=(len(labels) - 0.4, -0.6))
-            axes.locator_params("x", nbins=5)
+            axes.locator_params("x", nbins=5 if columns < 3 else 3)
 
     return draw
 
@@ -165,7 +165,8 @@ def envelope(x: str, y: str, reference: tuple[float, float] | None = None, *, lo
         if log:
             axes.set_xscale("log")
             axes.minorticks_off()
-            axes.set_xticks(across, [f"{value:.2g}" if value < 100 else f"{value:.0f}" for value in across])
+            ticks = sorted({float(f"{value:.2g}") for value in np.geomspace(across.min(), across.max(), 6)})
+            axes.set_xticks(ticks, [f"{value:g}" for value in ticks])
         axes.set(xlabel=short(x, 70), ylabel=short(y))
 
     return draw

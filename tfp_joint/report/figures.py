@@ -26,17 +26,15 @@ LINES, PARAMETERS = 250, 24  # the most that one figure shows
 _RANGE = "the band is the range over cohorts simulated from the fit"
 
 
-def _letters(index: int) -> str:
-    """A to Z, then AA."""
-    return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
-
-
 class Gallery:
-    """Makes each of `NAMES`. Unless asked to `identify` them, subjects get letters, which no one will take for ids."""
+    """Makes each of `NAMES`. Unless asked to `identify` them, subjects are numbered examples."""
 
     def __init__(self, fit: Fit, identify: bool = False) -> None:
         self.fit, self.cohort, self.outcome = fit, fit.posterior.cohort, fit.spec.longitudinal.outcome
-        self._names = self.cohort.ids if identify else np.array(list(map(_letters, range(len(self.cohort.ids)))))
+        self._names = self.cohort.ids
+        if not identify:
+            order = pd.unique(np.r_[self._six, np.arange(len(self._names))])
+            self._names = np.array([f"example {i + 1}" for i in np.argsort(order)])
         data = fit.spec.data
         since = "the origin" if data.time_origin else "the first visit"
         self.time = data.time if np.isnan(self.cohort.origin).all() else f"{data.time_unit.title()} since {since}"
@@ -64,7 +62,7 @@ class Gallery:
 
     @cached_property
     def _six(self) -> np.ndarray:
-        """From infrequent attenders to frequent ones, among those with a few measurements."""
+        """From few visits to many, among those with a few measurements."""
         counts = np.bincount(self.cohort.subject, self.cohort.measured)
         order = np.argsort(counts, kind="stable")
         order = order[counts[order] >= min(4, counts.max())]
@@ -79,7 +77,7 @@ class Gallery:
         table = self._rows(np.r_[self._six, np.arange(LINES)]).dropna()
         table["highlighted"] = table["subject"].isin(self._names[self._six])
         some = f"A sample of {table['subject'].nunique()} subjects" if len(self._names) > LINES else "Every subject"
-        caption = f"{some}, with six highlighted, from infrequent attenders to frequent ones."
+        caption = f"{some}, with six highlighted, from few visits to many."
         return "Measured trajectories", caption, table, charts.spaghetti(self.time, self.outcome), 4
 
     def _gaps(self) -> tuple[object, ...]:
@@ -91,11 +89,12 @@ class Gallery:
 
     def _forest(self) -> tuple[object, ...]:
         summary, rows = self.fit.summary()[["mean", "q2.5", "q97.5"]], []
+        direct = f"{'Direct effect' if self.fit.spec.association else 'Effect'} on the outcome"
         for name, design in (("longitudinal", self.cohort.fixed), ("visits", self.cohort.visits)):
             for label, column in zip(design.labels, design.matrix.T, strict=True):
                 unit = 1 if np.isin(column, (0, 1)).all() else float(column.std())
                 scaled = summary.loc[f"{name}[{label}]"] * unit
-                panel = "Direct effect on the outcome" if name == "longitudinal" else "Effect on the log visit rate"
+                panel = direct if name == "longitudinal" else "Effect on the log visit rate"
                 rows.append({"panel": panel, "label": label + " (per SD)" * (unit != 1), **scaled, "null": 0})
         height = 1.1 + 0.3 * max(len(self.cohort.fixed.labels), len(self.cohort.visits.labels))
         caption = "Posterior means and 95% intervals. Continuous covariates are shown for one standard deviation."
@@ -110,7 +109,7 @@ class Gallery:
     def _subjects(self) -> tuple[object, ...]:
         table = pd.concat([self._rows(np.array([x])) for x in self._six])
         table = table.join(self.fit.assessment.rows[["mean", "q2.5", "q97.5"]])
-        table.insert(0, "panel", [f"Subject {x}" for x in table.pop("subject")])
+        table.insert(0, "panel", [f"Subject: {x}" for x in table.pop("subject")])
         caption = "Measurements, and the underlying trajectory at each visit with its 95% band."
         return "Six subjects", caption, table, charts.bands(self.time, 3, self.outcome), 4.8
 
