@@ -1,5 +1,6 @@
 """Bayesian joint models of a longitudinal outcome and the times of the visits at which it is measured."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"tfp_joint.{module}"), name)
+            with warnings.catch_warnings():  # SciPy adds filters as it is imported
+                return getattr(import_module(f"tfp_joint.{module}"), name)
     raise AttributeError(f"module 'tfp_joint' has no attribute '{name}'")
 
 
