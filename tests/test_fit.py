@@ -1,5 +1,6 @@
 """Whole fits of the shipped cohort and other simulated data."""
 
+import os
 import subprocess
 import sys
 
@@ -140,7 +141,12 @@ import tfp_joint as tj
 [getattr(tj, name) for name in tj.__all__]
 assert state() == before and "tensorflow" not in sys.modules
 """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", code], env={k: x for k, x in os.environ.items() if not k.startswith("KMP_")}
+        ).returncode
+        == 0
+    )
 
 
 def test_a_gpu_that_is_not_there_is_an_error():

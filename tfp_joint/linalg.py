@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
@@ -14,5 +13,7 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
 
 def single_threaded() -> AbstractContextManager[object]:
     """Hold BLAS to one thread for a while. Its rounding, and so the draws, would depend on the cores."""
+    from threadpoolctl import threadpool_limits  # not before, as importing it sets an environment variable
+
     limiter: AbstractContextManager[object] = threadpool_limits(1, "blas")
     return limiter
