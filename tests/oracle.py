@@ -11,6 +11,7 @@ from scipy import linalg, special, stats
 def integrate_frailty(log_likelihood, sd):
     """log ∫ exp(log_likelihood(u))·N(u; 0, sd²) du, on a fine grid that closes in on the mass."""
     u = np.linspace(-min(40, 300 * sd), min(25, 300 * sd), 30_001)
+    u = np.r_[np.arange(-300 * sd, u[0], 0.1), u]
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(2):
             heights = np.nan_to_num(log_likelihood(u) + stats.norm.logpdf(u, 0, sd), nan=-np.inf)

@@ -135,6 +135,10 @@ def test_many_more_cases(name, counts, seed, frailty_sd, xla):
     check(name, counts, seed, frailty_sd, under_xla(name) if xla else density_and_gradient)
 
 
+def test_a_frailty_that_the_outcome_pulls_a_hundred_away_is_found():
+    check("combined_associations", SHORT, 2**31, 1.8355708407538451, density_and_gradient)
+
+
 def test_several_blocks_equal_the_oracle(monkeypatch):
     monkeypatch.setattr(layout, "BLOCK_ROWS", 24)
     monkeypatch.setattr(layout, "MIN_LANES", 1)

@@ -204,9 +204,13 @@ def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tenso
 
         slope, (second,) = value_and_gradients(slope_at, [u])
         curvature = tf.maximum(tf.abs(second), 0.25 * precision)
-        radius = tf.where(slope * last < 0, tf.abs(last) / 2, radius)
-        step = tf.clip_by_value(slope / curvature, -radius, radius)
-        return slope * slope > 0.01 * curvature, (u, step, radius, found[0], curvature)
+        # Short steps cannot jump over a near mode. A weight that is linear in u can put one hundreds away.
+        wider = tf.where(tf.abs(last) < radius, radius, tf.maximum(radius, tf.abs(u - start) / 4))
+        radius = tf.where(slope * last < 0, tf.abs(last) / 2, wider)
+        unsettled = slope * slope > 0.01 * curvature
+        # A settled entry stays still, so that no subject's nodes depend on another's.
+        step = tf.where(unsettled, tf.clip_by_value(slope / curvature, -radius, radius), tf.zeros_like(u))
+        return unsettled, (u, step, radius, found[0], curvature)
 
     zeros = tf.zeros_like(start)
     modes, _, _, heights, curvatures = _until_settled(iterate, (start, zeros, zeros + 1, zeros, zeros))
