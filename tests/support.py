@@ -11,6 +11,7 @@ import pytest
 
 import tfp_joint as tj
 from tfp_joint.components.registry import KINDS, registered
+from tfp_joint.results.summary import COLUMNS
 from tfp_joint.results.tree import build_tree
 from tfp_joint.spec import dump_spec
 from tfp_joint.spec.schema import HAZARD, PROCESS
@@ -23,11 +24,11 @@ SAVED_V1 = ROOT / "tests" / "results" / "format_1"
 needs_shared = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="the public data in ../shared are absent")
 
 
-def make_spec(x=("age",), w=("age",), effects=None, data=None, outcome="y", **rest):
+def make_spec(x=("age",), w=("age",), effects=None, data=None, outcome="y", residual="normal", **rest):
     """A joint model of `small_frame`; with `w=None`, an outcome-only one."""
     return tj.Spec(
         data={"subject": "id", "time": "time", "follow_up_end": "end", **(data or {})},
-        longitudinal={"outcome": outcome, "covariates": list(x), "random_effects": effects or {}},
+        longitudinal={"outcome": outcome, "covariates": list(x), "random_effects": effects or {}, "residual": residual},
         visits=None if w is None else {"covariates": list(w)},
         **rest,
     )
@@ -115,8 +116,15 @@ def fit_at(model, values, draws):
     """A fit all of whose draws are these values of the variables."""
     blueprint = model.blueprint
     values = {name: np.broadcast_to(x, (1, draws, *np.shape(x))) for name, x in values.items()}
-    attributes = {"spec": dump_spec(blueprint.spec), "plugins": [], "notes": [], "warnings": []}
-    return tj.Fit(build_tree(blueprint, values, {"lp": np.zeros((1, draws))}, pd.DataFrame(), attributes))
+    attributes = {
+        "spec": dump_spec(blueprint.spec),
+        "plugins": [],
+        "notes": [],
+        "warnings": [],
+        "quadrature_error": None,
+    }
+    stats = dict.fromkeys(["diverging", "reached_max_treedepth"], np.zeros((1, draws)))
+    return tj.Fit(build_tree(blueprint, values, stats, pd.DataFrame(1.0, ["all"], COLUMNS), attributes, {}))
 
 
 def assert_same_cohort(found, expected, *, exact=True, labels=True):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfp_joint.api import check, compile_model, fit, simulate
-    from tfp_joint.comparing import compare, paper_grid
+    from tfp_joint.comparing import compare, paper_grid, weighted_gee
     from tfp_joint.components import describe_components, load_plugin, register
     from tfp_joint.errors import DataError, JointModelError, PluginError, SpecError, StorageError
     from tfp_joint.results.fit import Fit, load_fit
@@ -36,6 +36,7 @@ __all__ = [
     "run_study",
     "simulate",
     "spec_schema",
+    "weighted_gee",
     "write_starter_spec",
 ]
 
@@ -43,7 +44,7 @@ __all__ = [
 _HOMES = {
     "api": ("check", "compile_model", "fit", "simulate"),
     "study.running": ("run_study",),
-    "comparing": ("compare", "paper_grid"),
+    "comparing": ("compare", "paper_grid", "weighted_gee"),
     "components": ("describe_components", "load_plugin", "register"),
     "errors": ("DataError", "JointModelError", "PluginError", "SpecError", "StorageError"),
     "results.fit": ("Fit", "load_fit"),

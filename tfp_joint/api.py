@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tfp_joint import limits
+from tfp_joint.backend import backend_name, find_device, use_backend
 from tfp_joint.data import prepare_cohort
-from tfp_joint.errors import JointModelError, StorageError
+from tfp_joint.errors import JointModelError
 from tfp_joint.linalg import single_threaded
 from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.model.description import describe
+from tfp_joint.model.follow_up import fitted_table
 from tfp_joint.spec import Spec, load_spec
 
 if TYPE_CHECKING:
@@ -36,7 +38,9 @@ def make_blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:
 
 def check(spec: SpecLike, frame: DataLike = None) -> str:
     """Validate a spec and its data, and describe the data as understood, the model and its priors."""
-    return describe(make_blueprint(spec, frame))
+    blueprint = make_blueprint(spec, frame)
+    fitted_table(blueprint)
+    return describe(blueprint)
 
 
 def compile_model(spec: SpecLike, frame: DataLike = None) -> "Model":
@@ -48,7 +52,14 @@ def compile_model(spec: SpecLike, frame: DataLike = None) -> "Model":
 
 
 def fit(
-    spec: SpecLike, frame: DataLike = None, *, device: Literal["cpu", "gpu"] = "cpu", progress: bool | None = None
+    spec: SpecLike,
+    frame: DataLike = None,
+    *,
+    device: Literal["cpu", "gpu"] = "cpu",
+    backend: Literal["tensorflow", "jax"] | None = None,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: "Fit | bool" = False,
 ) -> "Fit":
     """Sample the posterior. See `Fit.diagnostics` before relying on it.
 
@@ -56,26 +67,49 @@ def fit(
         spec: A spec, or the path of one.
         frame: A frame, or the path of a table, to use in place of the spec's `data.path`.
         device: Where to sample.
+        backend: What TFP runs on. A process keeps the first that it uses; by default, TensorFlow.
         progress: Whether to show progress on standard error. By default, only in a terminal or notebook.
+        checkpoint: A file in which to keep the work so far. The same fit goes on from it, to the same draws.
+        resume: A finished fit to extend to more `sampler.draws`; or True, to refuse a checkpoint of another fit.
     """
     if device not in ("cpu", "gpu"):
         raise JointModelError(f"The device must be cpu or gpu, not '{device}'.")
-    return fit_blueprint(make_blueprint(spec, frame), device, progress)
+    if backend:
+        use_backend(backend)
+    return fit_blueprint(make_blueprint(spec, frame), device, progress, checkpoint=checkpoint, resume=resume)
 
 
 def fit_blueprint(
-    blueprint: Blueprint, device: str = "cpu", progress: bool | None = False, *, roomy: bool = False
+    blueprint: Blueprint,
+    device: str = "cpu",
+    progress: bool | None = False,
+    *,
+    roomy: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: "Fit | bool" = False,
 ) -> "Fit":
     """`fit`, once the spec and data have passed their checks. For `roomy`, see `arrange`."""
     from tfp_joint.progress import Progress
+    from tfp_joint.results.resuming import fingerprint, open_checkpoint
 
+    least = 0 if isinstance(resume, bool) else resume.datatree["posterior"].sizes["draw"]
+    if (blueprint.spec.sampler.draws or least) < least:
+        raise JointModelError(f"The fit has {least:,} draws a chain already. To extend it, ask for more.")
+    stamp = fingerprint(blueprint, blueprint.warmup, device, backend_name())
+    work, resumed = open_checkpoint(stamp, checkpoint, resume)
     with Progress(progress) as shown:
-        shown.stage("Loading TensorFlow")
+        if resumed or resume:
+            shown.say("Going on from the earlier run." if resumed else "There is no checkpoint, so starting afresh.")
+        shown.stage("Loading TensorFlow Probability")
         from tfp_joint.model.compiler import Model
         from tfp_joint.sampling import sample_posterior
 
-        with single_threaded():
-            return sample_posterior(Model(blueprint, roomy=roomy), device, shown)
+        try:
+            with single_threaded():
+                return sample_posterior(Model(blueprint, roomy=roomy), find_device(device), shown, work, least)
+        except KeyboardInterrupt:
+            work.save()
+            raise
 
 
 def simulate(
@@ -96,7 +130,7 @@ def simulate(
         force: Whether that may replace a file.
     """
     from tfp_joint.results.fit import open_model
-    from tfp_joint.results.tables import write_csv
+    from tfp_joint.results.tables import check_csv, write_csv
     from tfp_joint.simulation import generator
     from tfp_joint.simulation.visits import simulate_table
 
@@ -104,10 +138,8 @@ def simulate(
         raise JointModelError(
             f"The seed cannot be negative, and the subjects must number 1 to {limits.SIMULATED_SUBJECTS:,}."
         )
-    if out and Path(out).suffix.lower() != ".csv":
-        raise StorageError(f"The table is written as CSV, so end {out} in .csv.")
-    if out and Path(out).exists() and not force:
-        raise StorageError(f"{out} exists. Choose another name, or replace it with --force.")
+    if out:
+        check_csv(out, force=force)
     if isinstance(model := open_model(source), Spec):
         chosen = generator.from_spec(model, subjects)
     else:

@@ -1,17 +1,109 @@
-"""The one door to TensorFlow and TensorFlow Probability, opened on first use.
+"""The one door to TensorFlow Probability and what it runs on, TensorFlow or JAX, opened on first use.
 
-Checking a spec or reading a saved fit never touches these names, so it never waits for the import.
+Checking a spec or reading a saved fit never touches these names, so it never waits for the import. With JAX, `tf`
+is TFP's own imitation of TensorFlow.
 """
 
 import importlib
+import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfp_joint.errors import JointModelError
+
 Tensor: TypeAlias = Any
+Reverse: TypeAlias = Callable[..., Sequence[Tensor]]
+
+_chosen: list[str] = []
+
+
+class _TensorFlow:
+    """What differs between the back ends."""
+
+    gpu_advice = "TensorFlow sees no GPU. Install a driver and the `gpu` extra of tfp-joint, or use the CPU."
+
+    def __init__(self) -> None:
+        # Imported before TensorFlow, TFP leaves its Keras layers and experimental modules unloaded.
+        self.tfp: Any = importlib.import_module("tensorflow_probability")
+        self.tf: Any = importlib.import_module("tensorflow")
+
+    def has(self, kind: str) -> bool:
+        return bool(tf.config.list_physical_devices(kind))
+
+    def on(self, device: str) -> Any:
+        return tf.device(device)
+
+    def compiled(self, function: Callable[..., Any], *specs: Any) -> Any:
+        traced = tf.function(function, jit_compile=True, autograph=False)
+        return traced.get_concrete_function(*specs) if specs else traced
+
+    def differentiate(self, function: Callable[..., Any], inputs: list[Tensor], upstream: Any) -> Any:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            watched = [tf.identity(x) for x in inputs]
+            tape.watch(watched)
+            value, aside = function(*watched)
+        return aside, tape.gradient(value, watched, upstream, unconnected_gradients="zero")
+
+
+class _Jax(_TensorFlow):
+    gpu_advice = "JAX sees no GPU. Install a driver and `jax[cuda13]`, or use the CPU."
+
+    def __init__(self) -> None:
+        self.jax: Any = importlib.import_module("jax")
+        self.jax.config.update("jax_enable_x64", True)
+        with warnings.catch_warnings(action="ignore"):  # TFP looks for this where it used to be
+            importlib.import_module("jax.interpreters.xla").__dict__["pytype_aval_mappings"] = (
+                self.jax.core.pytype_aval_mappings
+            )
+        self.tfp = importlib.import_module("tensorflow_probability.substrates.jax")
+        self.tf = self.tfp.tf2jax
+
+    def has(self, kind: str) -> bool:
+        return kind == "CPU" or self.jax.default_backend() == "gpu"
+
+    def on(self, device: str) -> Any:
+        return self.jax.default_device(self.jax.devices(device[:3].lower())[0])
+
+    def compiled(self, function: Callable[..., Any], *specs: Any) -> Any:
+        return self.jax.jit(function)
+
+    def differentiate(self, function: Callable[..., Any], inputs: list[Tensor], upstream: Any) -> Any:
+        value, reverse, aside = self.jax.vjp(function, *inputs, has_aux=True)
+        return aside, list(reverse(tf.nest.map_structure(tf.ones_like, value) if upstream is None else upstream))
+
+
+_BACKENDS = {"tensorflow": _TensorFlow, "jax": _Jax}
+
+
+def use_backend(name: str) -> None:
+    """Choose the back end of this process."""
+    if name not in _BACKENDS:
+        raise JointModelError(f"The back end must be tensorflow or jax, not '{name}'.")
+    if _backend.cache_info().currsize and name != backend_name():
+        raise JointModelError(f"This process already runs on {backend_name()}. Start another to use {name}.")
+    if name == "jax" and not find_spec(name):
+        raise JointModelError("JAX is not installed. Install the `jax` extra of tfp-joint.")
+    _chosen[:] = [name]
+
+
+def backend_name() -> str:
+    """The one chosen, or named by TFP_JOINT_BACKEND; or else TensorFlow, unless only JAX is installed."""
+    if not _chosen:
+        only_jax = not find_spec("tensorflow") and find_spec("jax")
+        use_backend(os.environ.get("TFP_JOINT_BACKEND") or ("jax" if only_jax else "tensorflow"))
+    return _chosen[0]
+
+
+@cache
+def _backend() -> _TensorFlow:
+    return _BACKENDS[backend_name()]()
 
 
 class _Lazy:
@@ -25,43 +117,56 @@ class _Lazy:
             raise AttributeError(name)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "TensorFloat-32")  # nothing here is float32
-            # Imported before TensorFlow, TFP leaves its Keras layers and experimental modules unloaded.
-            importlib.import_module("tensorflow_probability")
-            value = getattr(importlib.import_module(self._module), name)
+            value = getattr(getattr(_backend(), self._module), name)
             if isinstance(value, ModuleType):
                 dir(value)  # TFP's own modules are lazy too
         setattr(self, name, value)
         return value
 
 
-tf: Any = _Lazy("tensorflow")
-tfp: Any = _Lazy("tensorflow_probability")
+tf: Any = _Lazy("tf")
+tfp: Any = _Lazy("tfp")
+
+
+def find_device(kind: str) -> str:
+    """The first `cpu` or `gpu`, which must be there."""
+    if not _backend().has(kind.upper()):
+        raise JointModelError(_backend().gpu_advice)
+    return f"{kind.upper()}:0"
+
+
+def on_device(device: str) -> AbstractContextManager[object]:
+    """Where tensors are made and programs run, for a while."""
+    scope: AbstractContextManager[object] = _backend().on(device)
+    return scope
 
 
 def as_tensors(nest: Any) -> Any:
     """The same nest, with a tensor for each NumPy array."""
-    return tf.nest.map_structure(lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, nest)
+    return tf.nest.map_structure(lambda x: tf.constant(x, x.dtype) if isinstance(x, np.ndarray) else x, nest)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    """Trace `function` once for each shape of its arguments, and compile it with XLA."""
-    return tf.function(function, jit_compile=True, autograph=False)
+def compiled(function: Callable[..., Any], *specs: Any) -> Any:
+    """Trace `function` once for each shape of its arguments, or for these `TensorSpec`s, and compile it with XLA."""
+    return _backend().compiled(function, *specs)
 
 
 def value_and_gradients(
     function: Callable[..., Any], inputs: Sequence[Tensor], upstream: Any = None
 ) -> tuple[Any, list[Tensor]]:
     """`function(*inputs)`, and the gradient in each input of the sum of its entries times `upstream`."""
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        watched = [tf.identity(x) for x in inputs]
-        tape.watch(watched)
-        value = function(*watched)
-    return value, tape.gradient(value, watched, upstream, unconnected_gradients="zero")
+    return aside_and_gradients(lambda *xs: [function(*xs)] * 2, inputs, upstream)
 
 
-def with_gradient(
-    function: Callable[..., tuple[Any, Callable[..., Sequence[Tensor]]]], inputs: Sequence[Tensor]
-) -> Any:
+def aside_and_gradients(
+    function: Callable[..., Any], inputs: Sequence[Tensor], upstream: Any = None
+) -> tuple[Any, list[Tensor]]:
+    """For a `function` that returns a value and something aside: the latter, and the gradients of the former."""
+    aside, gradients = _backend().differentiate(function, list(inputs), upstream)
+    return aside, gradients
+
+
+def with_gradient(function: Callable[..., tuple[Any, Reverse]], inputs: Sequence[Tensor]) -> Any:
     """The value of a `function(*inputs)` that returns its value and its own reverse pass.
 
     That pass gives first derivatives only. Differentiating it is an error, never a silent zero.
@@ -70,7 +175,7 @@ def with_gradient(
     def refuse(*_: Tensor) -> None:
         raise LookupError("The collapsed likelihood has first derivatives only; difference its gradient.")
 
-    def forward(*xs: Tensor) -> tuple[Any, Callable[..., Sequence[Tensor]]]:
+    def forward(*xs: Tensor) -> tuple[Any, Reverse]:
         value, reverse = function(*map(tf.stop_gradient, xs))
 
         def guarded(*upstream: Tensor) -> Any:

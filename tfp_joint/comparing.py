@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from tfp_joint.analysis import weighting
 from tfp_joint.analysis.comparison import Comparison, check_comparable, compare_fits
 from tfp_joint.analysis.effects import total_effects
 from tfp_joint.analysis.grid import grid_of
@@ -44,6 +45,7 @@ def compare(
     overrides: Sequence[str] = (),
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
+    gee: bool = True,
     progress: bool | None = None,
 ) -> Comparison:
     """Criteria and estimates side by side. Specs are fitted first, across the cores.
@@ -54,6 +56,7 @@ def compare(
         overrides: As for `load_spec`, for the specs that are given as paths.
         out: A folder for the comparison, and for each new fit as it ends.
         force: Whether those may replace earlier ones.
+        gee: Whether to add the cross-check by `weighted_gee`.
         progress: As for `fit`.
     """
     if not isinstance(models, Mapping):
@@ -80,10 +83,25 @@ def compare(
             if name in new:
                 result[0].save(new[name], force=force)
             shown.advance(1)
-    comparison = compare_fits({name: done[name][0] for name in opened}, {name: x[1] for name, x in done.items()})
+    comparison = compare_fits(
+        {name: done[name][0] for name in opened}, {name: x[1] for name, x in done.items()}, gee=gee
+    )
     if out:
         comparison.save(out)
     return comparison
+
+
+def weighted_gee(model: ModelLike, frame: DataLike = None, *, last_outcome: bool = True) -> weighting.WeightedGee:
+    """The outcome's mean by inverse-intensity-weighted GEE, with an Andersen–Gill model of the visits.
+
+    Args:
+        model: A fit or a spec with a `visits` submodel, or the path of either. Its covariates are used.
+        frame: A frame, or the path of a table, for a spec.
+        last_outcome: Whether the last measured outcome joins the visit covariates, unless one of them uses it.
+    """
+    opened = _open(model, frame, ())
+    blueprint = opened.posterior.blueprint if isinstance(opened, Fit) else opened
+    return weighting.weighted_gee(blueprint, last_outcome=last_outcome)
 
 
 def _open(model: ModelLike, frame: DataLike, overrides: Sequence[str]) -> Fit | Blueprint:

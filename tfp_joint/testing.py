@@ -21,7 +21,7 @@ from tfp_joint.inference.whitening import laplace
 from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.model.compiler import Model, log_posterior
 from tfp_joint.model.frailty import RULES
-from tfp_joint.model.likelihood import Terms
+from tfp_joint.model.terms import Terms
 from tfp_joint.spec import Spec
 from tfp_joint.spec.schema import HAZARD, PROCESS
 

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 from tfp_joint.errors import JointModelError
@@ -30,6 +30,16 @@ def tune_for_tensorflow() -> None:
 def available_cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    """`function(item)` for each, in order. The first goes alone, so that what it compiles is compiled once."""
+    yield function(items[0])
+    pool = ThreadPoolExecutor(available_cores())
+    try:
+        yield from pool.map(function, items[1:])
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _start_worker(parent: int) -> None:

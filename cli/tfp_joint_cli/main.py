@@ -47,6 +47,13 @@ class Device(StrEnum):
     gpu = "gpu"
 
 
+class Backend(StrEnum):
+    """What TFP runs on."""
+
+    tensorflow = "tensorflow"
+    jax = "jax"
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"tfp-joint {version('tfp-joint')}")
@@ -75,16 +82,25 @@ def fit(
     overrides: Overrides = None,
     device: Annotated[Device, typer.Option(help="Where to sample.")] = Device.cpu,
     force: Annotated[bool, typer.Option("--force", help="Replace a fit that is already in DIR.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a fit that was cut short, or extend the one in DIR.")
+    ] = False,
+    backend: Annotated[Backend | None, typer.Option(help="What TFP runs on. By default, TensorFlow.")] = None,
     _: Plugins = None,
 ) -> None:
     """Fit a model, print its summary and save it."""
     from tfp_joint.results.storage import check_destination
 
     loaded, out = tj.load_spec(spec, overrides or ()), out or Path(f"{spec.stem}_fit")
-    check_destination(out, force=force)
-    result = tj.fit(loaded, data, device=device.value, progress=True)
+    check_destination(out, force=force or resume)
+    checkpoint = out.resolve().with_name(f"{out.resolve().name}.checkpoint")
+    # With --force, what was cut short was to replace the fit that is there.
+    earlier = tj.load_fit(out) if resume and not force and (out / "fit.nc").exists() else resume
+    where = {"device": device.value, "backend": backend and backend.value}
+    result = tj.fit(loaded, data, **where, progress=True, checkpoint=checkpoint, resume=earlier)  # type: ignore[arg-type]
     try:
-        result.save(out, force=force)
+        result.save(out, force=force or isinstance(earlier, tj.Fit))
+        checkpoint.unlink(missing_ok=True)
         print(printable(f"Saved to {out}"), file=sys.stderr)
     finally:
         print(result)
@@ -117,6 +133,7 @@ def compare(
         float | None, typer.Option(help="Of the grid's visit counts, in units of time. By default a year.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a comparison that is already in DIR.")] = False,
+    gee: Annotated[bool, typer.Option(help="Cross-check the total effects by inverse-intensity-weighted GEE.")] = True,
     _: Plugins = None,
 ) -> None:
     """Show criteria and estimates side by side."""
@@ -128,6 +145,7 @@ def compare(
         overrides=() if grid else overrides or (),
         out=out,
         force=force,
+        gee=gee,
         progress=True,
     )
     print(printable(f"Saved to {out}"), file=sys.stderr)
@@ -172,6 +190,79 @@ def report(
     """Write one self-contained HTML page of findings, figures and checks."""
     page = out or (folder if folder.is_dir() else folder.parent) / "report.html"
     print(printable(f"Wrote {tj.load_fit(folder).report(page, figures=figures, identify=identify)}"))
+
+
+@app.command()
+def predict(
+    folder: SavedFit,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Histories. By default, the fitted subjects'.")
+    ] = None,
+    horizon: Annotated[float | None, typer.Option(metavar="H", help="How far ahead, in the units of time.")] = None,
+    at: Annotated[Path | None, typer.Option(metavar="FILE", help="The rows to predict, in place of a horizon.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A CSV file. By default, standard output.")] = None,
+    now: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A time, a date or last_visit. By default, the end of follow-up.")
+    ] = None,
+    threshold: Annotated[float | None, typer.Option(help="Add the probability of being below this.")] = None,
+    decline: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Add the probability of falling faster than this.")
+    ] = None,
+    original_scale: Annotated[bool, typer.Option("--original-scale", help="Undo the outcome's transform.")] = False,
+    plots: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a figure for each subject here.")] = None,
+    overrides: Overrides = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE.")] = False,
+    _: Plugins = None,
+) -> None:
+    """Forecast trajectories, measurements, the next visit and survival, for known or new subjects."""
+    from tfp_joint.prediction.forecast import files_of
+    from tfp_joint.results.tables import as_csv, check_csv
+
+    for file in files_of(out) if out else ():
+        check_csv(file, force=force, inputs=[data, at])
+    result = tj.load_fit(folder).predict(
+        data,
+        horizon,
+        at=at,
+        now=now,
+        threshold=threshold,
+        decline=decline,
+        original_scale=original_scale,
+        overrides=overrides or (),
+    )
+    if out:
+        print(printable("Wrote {} and {}".format(*result.save(out))), result.remarks(), sep="\n")
+    else:
+        print(result.remarks(), file=sys.stderr)
+        print(printable(as_csv(result)), end="")
+    if plots:
+        result.save_figures(plots)
+
+
+@app.command()
+def validate(
+    folders: Annotated[list[Path], typer.Argument(metavar="FIT...", help="Saved fits.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="Subjects that were held out of the fits.")],
+    landmark: Annotated[float, typer.Option(metavar="TIME", help="When to forecast from.")],
+    horizon: Annotated[
+        list[float] | None, typer.Option(metavar="H", help="How far ahead to score. Repeat it to set the bands.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the scores as CSV.")] = None,
+    overrides: Overrides = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE.")] = False,
+    _: Plugins = None,
+) -> None:
+    """Score forecasts for held-out subjects: error, coverage and proper scores, by horizon."""
+    import pandas as pd
+
+    from tfp_joint.results.tables import check_csv, write_csv
+
+    if out:
+        check_csv(out, force=force, inputs=[data])
+    results = {str(x): tj.load_fit(x).validate(data, landmark, horizon, overrides=overrides or ()) for x in folders}
+    print("\n\n".join(f"{printable(name)}:\n{result}" for name, result in results.items()))
+    if out:
+        write_csv(pd.concat(results, names=["model", None]).reset_index(0), out)
 
 
 @app.command()

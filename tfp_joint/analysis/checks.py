@@ -86,12 +86,11 @@ def predictive(assessment: Assessment, cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame({"outcome": (edges[1:] + edges[:-1]) / 2} | _against_replicates(shares[0], shares[1:]))
 
 
-def gap_survival(assessment: Assessment, cohort: Cohort) -> pd.DataFrame:
-    """The Nelson–Aalen curve of the gaps' cumulative hazards (Cox–Snell residuals), which should be the diagonal."""
-    at_risk, expected = cohort.gap > 0, np.linspace(0, 4, 41)
-    curves = []
-    for residuals in assessment.kept["cumulative_hazard"][:, at_risk]:
+def cox_snell(cumulative_hazards: np.ndarray, events: np.ndarray, reach: float = 4) -> pd.DataFrame:
+    """The Nelson–Aalen curve of cumulative hazards, which are [draws, times at risk]. It should be the diagonal."""
+    expected, curves = np.linspace(0, reach, 41), []
+    for residuals in cumulative_hazards:
         order = np.argsort(residuals)
-        estimate = np.cumsum(cohort.completed[at_risk][order] / np.arange(len(order), 0, -1))
+        estimate = np.cumsum(events[order] / np.arange(len(order), 0, -1))
         curves.append(np.interp(expected, residuals[order], estimate, left=0, right=np.nan))
     return pd.DataFrame({"expected": expected} | _against_replicates(np.mean(curves, 0), np.array(curves))).dropna()

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_joint.analysis.criteria import DIRECTIONS, MAX_PARETO_K, standard_error
+from tfp_joint.analysis.weighting import NAME, WeightedGee, weighted_gee
 from tfp_joint.data import Cohort
 from tfp_joint.errors import DataError, listing, printable
 from tfp_joint.results.fit import Fit
@@ -24,34 +25,45 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
         estimates: Every model's parameters and total effects, a row for each.
         findings: What can be concluded, in sentences.
         fits: By name.
+        gee: The cross-check by weighting, with the covariates of the best model that has visits; or None.
     """
 
-    _metadata: ClassVar[list[str]] = ["estimates", "findings", "fits"]
+    _metadata: ClassVar[list[str]] = ["estimates", "findings", "fits", "gee"]
     estimates: pd.DataFrame
     findings: list[str]
     fits: dict[str, Fit]
+    gee: WeightedGee | None
+
+    def with_gee(self) -> pd.DataFrame:
+        """`estimates`, and the total effects of the cross-check."""
+        totals = (
+            self.gee.estimates.filter(regex=r"^total\[", axis=0).reset_index().assign(model=NAME) if self.gee else None
+        )
+        return pd.concat([self.estimates, totals], ignore_index=True)
 
     def side_by_side(self) -> pd.DataFrame:
         """`estimates` as text, with a column for each model."""
-        rows = self.estimates
+        rows = self.with_gee()
         text = [
             f"{x:{precision(x, 10 * sd)}} ({sd:{precision(x, 10 * sd)}})"
             for x, sd in zip(rows["mean"], rows["sd"], strict=True)
         ]
         wide = rows.assign(text=text).pivot(index="parameter", columns="model", values="text")
         order = sorted(rows["parameter"].unique(), key=lambda name: not name.startswith("total["))
-        return wide.loc[order, list(self.index)].fillna("").reset_index()
+        return wide.loc[order, [*self.index, *wide.columns.difference(self.index)]].fillna("").reset_index()
 
     def brief(self) -> pd.DataFrame:
         """The columns that are printed."""
         return self[[*DIRECTIONS, "elpd_diff", "elpd_diff_se", "high_k", "converged"]].reset_index()
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `comparison.csv`, `estimates.csv` and `comparison.html`."""
+        """Write `comparison.csv`, `estimates.csv`, any `weighted_gee.csv`, and `comparison.html`."""
         from tfp_joint.report.pages import write_comparison
 
         write_csv(self.reset_index(), Path(folder, "comparison.csv"))
         write_csv(self.estimates, Path(folder, "estimates.csv"))
+        if self.gee:
+            write_csv(self.gee.estimates.reset_index(), Path(folder, f"{NAME}.csv"))
         return write_comparison(self, Path(folder, "comparison.html"))
 
     def __str__(self) -> str:
@@ -80,7 +92,7 @@ def check_comparable(cohorts: Mapping[str, Cohort]) -> None:
             )
 
 
-def compare_fits(fits: Mapping[str, Fit], totals: Mapping[str, pd.DataFrame]) -> Comparison:
+def compare_fits(fits: Mapping[str, Fit], totals: Mapping[str, pd.DataFrame], *, gee: bool) -> Comparison:
     """`totals` are each fit's total effects, as rows of its summary."""
     table = pd.DataFrame({name: fit.criteria() for name, fit in fits.items()}).T.rename_axis("model")
     table["converged"] = [fit.diagnostics.passed for fit in fits.values()]
@@ -104,7 +116,13 @@ def compare_fits(fits: Mapping[str, Fit], totals: Mapping[str, pd.DataFrame]) ->
     result = Comparison(table)
     estimates = {name: pd.concat([totals[name], fit.summary().iloc[:, :4]]) for name, fit in fits.items()}
     result.estimates, result.fits = pd.concat(estimates, names=["model", "parameter"]).reset_index(), dict(fits)
-    result.findings = [*_ranking(table), *_distortion(result), *_doubts(table, fits)]
+    result.gee, result.findings = None, [*_ranking(table), *_distortion(result), *_doubts(table, fits)]
+    if gee and NAME not in fits and (best := next((name for name in table.index if fits[name].spec.visits), None)):
+        try:
+            result.gee = weighted_gee(fits[best].posterior.blueprint)
+            result.findings.append(f"With the covariates of {best}, {result.gee.remark()}")
+        except DataError as error:
+            result.findings.append(f"There is no cross-check by weighting. {error}")
     return result
 
 
@@ -168,6 +186,10 @@ def _doubts(table: pd.DataFrame, fits: Mapping[str, Fit]) -> list[str]:
         "Has warnings, which its summary shows": pd.Series({name: bool(x.warnings) for name, x in fits.items()}),
     }
     found = [f"{text}: {listing(marked.index[marked], 20)}." for text, marked in doubts.items() if marked.any()]
+    if len({bool(fit.spec.terminal) for fit in fits.values()}) > 1:
+        found.append(
+            "Models with a terminal event predict the outcomes knowing how follow-up ended, and others do not."
+        )
     if any(fit.spec.association for fit in fits.values()):
         found.append("Compare total effects: a joint model's longitudinal[…] coefficient is only the direct part.")
     return found

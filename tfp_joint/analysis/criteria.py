@@ -1,4 +1,4 @@
-"""The criteria of one fit. All but `elpd_loo_gaps` are about the outcome, given the visit times."""
+"""The criteria of one fit. All but `elpd_loo_gaps` are about the outcome, given the visits and any event."""
 
 import math
 
@@ -21,7 +21,7 @@ def standard_error(terms: pd.Series) -> float:
 def criteria(assessment: Assessment, cohort: Cohort) -> pd.Series:
     """Where the outcome is a covariate, other rows reveal a left-out one, so only RMSE and MAD are given."""
     rows, subjects = assessment.rows[cohort.measured], assessment.subjects
-    total, residual = rows.sum(), cohort.outcome[cohort.measured] - rows["mean"]
+    total, residual = rows.sum(min_count=1), cohort.outcome[cohort.measured] - rows["mean"]
     p_dic = 2 * (total["log_density_at_mean"] - total["mean_log_density"])
     found = {
         "lpml": total["log_cpo"],

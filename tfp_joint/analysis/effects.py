@@ -9,12 +9,13 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from tfp_joint.analysis.population import POINTS, Change, Population
+from tfp_joint.analysis.population import DRAWS, POINTS, Change, Population
 from tfp_joint.analysis.posterior import Posterior, interval
 from tfp_joint.backend import tf
+from tfp_joint.data.panel import ColumnKey
 from tfp_joint.data.reading import fold
 from tfp_joint.errors import JointModelError, printable, suggest
-from tfp_joint.model.likelihood import Terms
+from tfp_joint.model.terms import Terms
 from tfp_joint.results.tables import format_table, write_csv
 
 TIMES = 13  # at which trajectories are given
@@ -30,16 +31,18 @@ class Effects:
         covariates: The direct, indirect and total effect of each covariate on the outcome.
         trajectories, rates: The population's mean and its rate of change, by group and time.
         visits: Hazard ratios, the median gap, and frequent against infrequent attenders. Empty without a visit model.
+        terminal: Hazard ratios of each cause, for its covariates and links. Empty without a terminal event.
     """
 
     covariates: pd.DataFrame
     trajectories: pd.DataFrame
     rates: pd.DataFrame
     visits: pd.DataFrame
+    terminal: pd.DataFrame
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write each table as `effects_<name>.csv`."""
-        for field in fields(self):
+        for field in fields(self) if len(self.terminal) else fields(self)[:-1]:
             write_csv(getattr(self, field.name), Path(folder, f"effects_{field.name}.csv"))
 
     def __str__(self) -> str:
@@ -51,6 +54,7 @@ class Effects:
             "Population mean": self.trajectories[self.trajectories["time"].isin(shown)],
             "Rate of change, per unit of time": self.rates[self.rates["time"].isin(shown)],
             "Visits": self.visits,
+            "Terminal event, each with the others held still": self.terminal,
         }
         return printable("\n\n".join(f"{title}:\n{format_table(x)}" for title, x in parts.items() if len(x)))
 
@@ -117,17 +121,42 @@ def _trajectories(population: Population, by: str | None) -> tuple[pd.DataFrame,
     return _table(means, "group", "time"), _table(rates, "group", "time")
 
 
+def _hazard_ratios(
+    population: Population, columns: list[ColumnKey], time: float, cause: int | None, name: str
+) -> dict[tuple[object, ...], np.ndarray]:
+    found: dict[tuple[object, ...], np.ndarray] = {}
+    times = tf.constant(np.full(len(population.time), time))
+    for label, meaning, *changes, units in population.contrasts(columns):
+        hazards = (population.terms(change).hazard(cause) for change in changes)
+        low, high = (x.log_hazard(own, times, *rest) for x, own, *rest in hazards)
+        if (log_ratio := _average(high - low, units)).any():
+            found[f"{name}hazard ratio of {label}", meaning] = np.exp(log_ratio)
+    return found
+
+
+def _terminal(population: Population) -> pd.DataFrame:
+    found: dict[tuple[object, ...], np.ndarray] = {}
+    blueprint, values = population.posterior.blueprint, population.posterior.values(DRAWS)
+    for index, (given, cause) in enumerate(zip(blueprint.spec.terminal, blueprint.structure.causes, strict=True)):
+        name, time = f"{given.name}: " if given.name else "", blueprint.scales["terminal", index, "hazard"].gap
+        found |= _hazard_ratios(population, population.read_by("terminal"), time, index, name)
+        if cause.current_value:
+            label = f"{name}hazard ratio of the current {blueprint.spec.longitudinal.outcome}"
+            found[label, "per unit"] = np.exp(values[cause.current_value])
+        if cause.frailty:
+            found[f"{name}hazard ratio of the visit frailty", "per SD"] = np.exp(
+                values[cause.frailty] * values["frailty_sd"]
+            )
+    return _table(found, "quantity", "contrast")
+
+
 def _visits(population: Population) -> pd.DataFrame:
     found: dict[tuple[object, ...], np.ndarray] = {}
     if population.posterior.spec.visits is not None:
         terms = population.terms({})
-        gap = tf.constant(population.posterior.cohort.scales.gap, tf.float64) + terms.zeros()[0]
-        for label, meaning, *changes, units in population.contrasts():
-            low, high = (
-                x.log_hazard(own, gap, *rest) for x, own, *rest in (population.terms(c).hazard() for c in changes)
-            )
-            if (log_ratio := _average(high - low, units)).any():
-                found[f"hazard ratio of {label}", meaning] = np.exp(log_ratio)
+        cohort = population.posterior.cohort
+        outcome = [key for key in cohort.columns if key[0] == cohort.outcome_column and cohort.outcome_drives_visits]
+        found |= _hazard_ratios(population, [*population.covariates, *outcome], cohort.scales.gap, None, "")
         hazard, own, eta, design = terms.hazard()
         at_mean = (
             tf.reduce_mean(eta, 1, keepdims=True),
@@ -145,4 +174,9 @@ def _visits(population: Population) -> pd.DataFrame:
 def effects(posterior: Posterior, by: str | None = None) -> Effects:
     """All the tables. `by` names the covariate whose levels are the trajectories' groups."""
     population = Population(posterior)
-    return Effects(covariate_effects(population), *_trajectories(Population(posterior, 200), by), _visits(population))
+    return Effects(
+        covariate_effects(population),
+        *_trajectories(Population(posterior, 200), by),
+        _visits(population),
+        _terminal(population),
+    )

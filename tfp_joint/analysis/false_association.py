@@ -5,21 +5,23 @@ through exp(η), which also bends the mean. This frees the covariates' part with
 should be zero. A mean that gains δ·x is an outcome that loses it, so the compiled density serves unchanged.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import optimize
 
 from tfp_joint.backend import as_tensors, tf
 from tfp_joint.errors import listing
 from tfp_joint.inference.target import Target
-from tfp_joint.inference.whitening import Whitening
-from tfp_joint.model.compiler import Model, log_posterior
+from tfp_joint.inference.whitening import Whitening, smoothed
+from tfp_joint.model.compiler import Inputs, Model
 from tfp_joint.model.layout import Table, single_block
-from tfp_joint.model.likelihood import Terms
+from tfp_joint.model.terms import Terms
 
 THRESHOLD = 7.88  # of twice the gain in log density: one correct model in 200 exceeds it
 
 
-def false_association(model: Model, mode: Whitening, device: str) -> list[str]:
+def false_association(model: Model, mode: Whitening, target_of: Callable[[Inputs], Target]) -> list[str]:
     """A warning, if the two sources of evidence disagree."""
     blueprint, cohort = model.blueprint, model.blueprint.cohort
     changes = (np.diff(cohort.visits.matrix, axis=0)[np.diff(cohort.subject) == 0] != 0).any(0)
@@ -30,11 +32,13 @@ def false_association(model: Model, mode: Whitening, device: str) -> list[str]:
         return []
 
     def values(w: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: x.numpy() for name, x in model.inputs.constrain(tf.constant(mode.to_target(w)[None]))[0].items()}
+        return {
+            name: np.asarray(x) for name, x in model.inputs.constrain(tf.constant(mode.to_target(w)[None]))[0].items()
+        }
 
     start = np.zeros(model.dimension + 1)
     terms = Terms(blueprint.structure, as_tensors(values(start[1:])), single_block(blueprint, Table.of(cohort)))
-    shape = terms.expected_association().numpy()[0, cohort.measured]
+    shape = np.asarray(terms.expected_association())[0, cohort.measured]
     fixed = cohort.fixed.matrix[cohort.measured] - blueprint.fixed_mean
     axes = np.linalg.qr(np.c_[np.ones(len(shape)), fixed])[0]
     bend = shape - axes @ (axes.T @ shape)
@@ -45,7 +49,8 @@ def false_association(model: Model, mode: Whitening, device: str) -> list[str]:
 
     def density(w: np.ndarray, delta: float) -> tuple[float, np.ndarray]:
         inputs = model.inputs._replace(observed=model.observed - delta * probe)
-        return Target(log_posterior, inputs, model.dimension, device).value_and_gradient(mode.to_target(w))
+        value, gradient = smoothed(target_of(inputs), mode.to_target(np.pad(w, (0, model.latent))))
+        return value, gradient[: len(w)]
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
         (below, left), (above, right) = (density(x[1:], x[0] + step) for step in (-0.005, 0.005))

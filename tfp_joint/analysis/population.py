@@ -9,7 +9,8 @@ from tfp_joint.analysis.posterior import Posterior
 from tfp_joint.data.panel import ColumnKey
 from tfp_joint.data.reading import fold
 from tfp_joint.model.layout import Table
-from tfp_joint.model.likelihood import Terms
+from tfp_joint.model.terms import Terms
+from tfp_joint.spec.schema import Key
 
 POINTS, DRAWS = 600, 4000
 
@@ -41,17 +42,28 @@ class Population:
         rows = np.flatnonzero(np.isin(cohort.subject, cohort.subject[chosen]))
         self.panel, self._points = cohort.panel(posterior.spec.data.min_gap, rows), np.searchsorted(rows, chosen)
         self.time, self._elapsed, self.rates = cohort.time[chosen], cohort.scales.times[chosen], self.panel.rates()
-        read = {name for x in posterior.recipe.factors.values() for name in x.columns()} - {cohort.outcome_column}
-        self.covariates = [key for key in self.panel.columns if key[0] in read]
+        self.covariates = self.read_by("longitudinal", "visits", "association")
+
+    def read_by(self, *sections: str) -> list[ColumnKey]:
+        """The columns behind the covariates of these sections of the spec, other than the outcome's and groups."""
+        factors = [x for key, x in self.posterior.recipe.plan.factors() if key[0] in sections and "groups" not in key]
+        read = {name for x in factors for name in x.columns()} - {self.posterior.cohort.outcome_column}
+        return [key for key in self.panel.columns if key[0] in read]
+
+    def designs(self, change: Change, at: float | None = None) -> dict[Key, np.ndarray]:
+        """With some columns changed and, perhaps, everyone moved to the time `at`. History stays as it was."""
+        panel = self.panel
+        if at is not None:
+            shift = at - panel.timeline.time
+            panel = panel.with_values({key: panel.columns[key].values + x * shift for key, x in self.rates.items()})
+        return self.posterior.recipe.designs(panel.with_values(change), self._points)
 
     def terms(self, change: Change, at: float | None = None, draws: int = DRAWS) -> Terms:
-        """With some columns changed and, perhaps, everyone moved to the time `at`. History stays as it was."""
-        panel, time = self.panel, self.time
-        if at is not None:
-            shift, time = at - panel.timeline.time, np.full(len(time), at)
-            panel = panel.with_values({key: panel.columns[key].values + x * shift for key, x in self.rates.items()})
-        designs = self.posterior.recipe.designs(panel.with_values(change), self._points)
-        return self.posterior.terms(Table.apart(time, self._elapsed + time - self.time, designs), draws)
+        """The model at those `designs`."""
+        time = self.time if at is None else np.full(len(self.time), at)
+        return self.posterior.terms(
+            Table.apart(time, self._elapsed + time - self.time, self.designs(change, at)), draws
+        )
 
     def levels(self, key: ColumnKey) -> dict[str, Change]:
         """Everyone at each level of a category or of a column with two values, the reference first; else nothing."""
@@ -68,9 +80,9 @@ class Population:
             name: {key: np.full(size, named[name])} for name in sorted(named, key=lambda x: fold(x) not in references)
         }
 
-    def contrasts(self) -> Iterator[Contrast]:
+    def contrasts(self, columns: list[ColumnKey] | None = None) -> Iterator[Contrast]:
         """For each covariate: its levels against the reference, or a small step each way."""
-        for key in self.covariates:
+        for key in self.covariates if columns is None else columns:
             name, column = key[0], self.panel.columns[key]
             if levels := self.levels(key):
                 reference, *others = levels

@@ -1,24 +1,24 @@
 """A fit's model, rebuilt from what the fit stores, with its draws."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
+from tfp_joint.analysis.asking import Asker
 from tfp_joint.backend import as_tensors, tf
+from tfp_joint.data.panel import ColumnKey
 from tfp_joint.data.recipe import Recipe
 from tfp_joint.inference.target import run_compiled
 from tfp_joint.model.blueprint import Blueprint
-from tfp_joint.model.conditioning import Answer, Question, condition, normals_needed
-from tfp_joint.model.frailty import RULES
+from tfp_joint.model.drawing import Answer, condition
 from tfp_joint.model.layout import Layout, Table, single_block
-from tfp_joint.model.likelihood import Terms
+from tfp_joint.model.terms import Terms
 from tfp_joint.results.tree import read_cohort
 from tfp_joint.spec import Spec
-from tfp_joint.workers import available_cores
+from tfp_joint.workers import in_threads
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Posterior:
     def __init__(self, blueprint: Blueprint, values: dict[str, np.ndarray]) -> None:
         """`values` have the draws on their first axis."""
         self.blueprint, self.spec, self.cohort = blueprint, blueprint.spec, blueprint.cohort
-        self._values, self.size = values, len(values["residual_sd"])
+        self._values, self.size = values, len(values["intercept_at_mean"])
 
     @classmethod
     def from_tree(cls, spec: Spec, tree: xr.DataTree) -> "Posterior":
@@ -55,6 +55,18 @@ class Posterior:
         """How to make the designs for other rows."""
         return self.cohort.recipe(self.spec)
 
+    @cached_property
+    def rates(self) -> dict[ColumnKey, float]:
+        """See `Cohort.rates`."""
+        return self.cohort.rates(self.spec.data.min_gap)
+
+    @property
+    def time_label(self) -> str:
+        """For an axis."""
+        data = self.spec.data
+        since = "the origin" if data.time_origin else "the first visit"
+        return data.time if np.isnan(self.cohort.origin).all() else f"{data.time_unit.title()} since {since}"
+
     def __getstate__(self) -> dict[str, object]:
         return {name: x for name, x in vars(self).items() if name != "recipe"}
 
@@ -64,29 +76,15 @@ class Posterior:
 
     def condition(self, layout: Layout, draws: int, reduce: Callable[[int, Answer], T]) -> Iterator[T]:
         """`reduce(index, answer)` for each block in turn. Only a few blocks' draws are ever in memory."""
-        values, structure = self.values(draws), as_tensors(self.blueprint.structure)
-        count = min(draws, self.size)
+        values, count = self.values(draws), min(draws, self.size)
         batches = [
-            as_tensors({name: x.take(range(first, first + BATCH), 0, mode="wrap") for name, x in values.items()})
+            {name: x.take(range(first, first + BATCH), 0, mode="wrap") for name, x in values.items()}
             for first in range(0, count, BATCH)
         ]
-        variance = tf.constant(self.cohort.scales.outcome_sd**2, tf.float64)
-        rule = RULES[self.spec.sampler.quadrature or "fast"]
-        needed = normals_needed(Terms(structure, batches[0], as_tensors(layout.blocks.at(0))))
 
         def of_block(index: int) -> T:
-            block, observed = as_tensors((layout.blocks.at(index), layout.observed[index]))
-            random, answers = np.random.default_rng([self.spec.sampler.seed, index]), []
-            for batch in batches:
-                normals = tf.constant(random.standard_normal(needed))
-                answers.append(
-                    run_compiled(condition, Question(Terms(structure, batch, block), observed, variance, rule, normals))
-                )
+            asker = Asker(self.blueprint, layout, index, [self.spec.sampler.seed, index])
+            answers = [run_compiled(condition, (x, asker.normals(x.terms))) for x in map(asker.question, batches)]
             return reduce(index, tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *answers))
 
-        yield of_block(0)  # alone, so that the program is compiled once
-        pool = ThreadPoolExecutor(available_cores())
-        try:
-            yield from pool.map(of_block, range(1, len(layout.observed)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return in_threads(of_block, range(len(layout.observed)))

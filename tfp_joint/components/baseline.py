@@ -94,6 +94,12 @@ class BaselineHazard(Hazard):
             centring="subtract" if self.effects in self.log_rate_acts else "keep",
         )
 
+    def breaks(self) -> tuple[float, ...]:
+        return tuple(time for time, _ in self._changes())
+
+    def is_proportional(self) -> bool:
+        return self.effects == "proportional"
+
     def terms(self) -> tuple[str, ...]:
         return self.time_varying
 

@@ -66,9 +66,17 @@ class Component(BaseModel):
 
 
 class Hazard(Component):
-    """The distribution of the gap to the next visit. The frailty multiplies the hazard outside."""
+    """The distribution of a gap between visits, or of a terminal time. Latent effects multiply the hazard outside."""
 
     kind = "hazard"
+
+    def breaks(self) -> tuple[float, ...]:
+        """The times at which it jumps. Integrals of a terminal hazard are split there."""
+        return ()
+
+    def is_proportional(self) -> bool:
+        """Whether the linear predictor η only multiplies the hazard by exp(η)."""
+        return False
 
     @abstractmethod
     def log_hazard(self, values: Values, time: Tensor, linear_predictor: Tensor, design: Design) -> Tensor:

@@ -26,6 +26,9 @@ class Piecewise(BaselineHazard):
     def prepare(self, scales: Scales) -> Self:
         return super().prepare(scales).model_copy(update={"cuts": place(self.cuts, scales.gaps)})
 
+    def breaks(self) -> tuple[float, ...]:
+        return (*super().breaks(), *(cut for cut, _ in after(self.cuts)))
+
     def baseline_parameters(self, scales: Scales) -> list[Parameter]:
         prior = Prior.of("Normal", loc=0, scale=2.5)
         return [self.log_rate(scales), *(Parameter("log_ratio", prior, label=x) for _, x in after(self.cuts))]

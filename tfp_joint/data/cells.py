@@ -176,24 +176,25 @@ def _texts(uniques: pd.Index) -> pd.Series:
     return pd.Series(uniques, dtype="str").str.strip()
 
 
+def label_key(label: str) -> str:
+    """What two spellings of one label share."""
+    return fold(label).removesuffix(".")
+
+
 def _levels(text: pd.Series, counts: np.ndarray, order: list[str] | None) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each text's position among the levels. Spellings that differ in case, spaces or a full stop are one level."""
-
-    def key_of(label: str) -> str:
-        return fold(label).removesuffix(".")
-
     table = pd.DataFrame({"text": text, "count": counts})[counts > 0].sort_values(
         ["count", "text"], ascending=[False, True]
     )
-    spelling = {key_of(x): tidy(x) for x in table["text"][::-1]}
-    rank = {key_of(x): position for position, x in enumerate(order or ())}
+    spelling = {label_key(x): tidy(x) for x in table["text"][::-1]}
+    rank = {label_key(x): position for position, x in enumerate(order or ())}
 
     def natural(key: str) -> list[object]:
         return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", key))]
 
     keys = sorted(spelling, key=lambda key: (rank.get(key, 0), natural(key), key))
     position = {key: i for i, key in enumerate(keys)}
-    return np.array([position.get(key_of(x), np.nan) for x in text], float), tuple(spelling[key] for key in keys)
+    return np.array([position.get(label_key(x), np.nan) for x in text], float), tuple(spelling[key] for key in keys)
 
 
 def _other(mark: str) -> str:

@@ -10,7 +10,8 @@ from tfp_joint import limits
 from tfp_joint.components import MarkovProcess, Scales
 from tfp_joint.data import advice
 from tfp_joint.data.column import Column
-from tfp_joint.data.design import Design, build_design, check_rank
+from tfp_joint.data.design import Design, at_rows, build_design, build_groups, check_rank
+from tfp_joint.data.ending import Ending, describe_ending
 from tfp_joint.data.gaps import find_gaps
 from tfp_joint.data.panel import ColumnKey, Panel
 from tfp_joint.data.plan import FIXED, OUTCOME, SLOPES, TIME, VISITS, Plan
@@ -35,6 +36,7 @@ class Cohort:
         opens_visit: Whether the row is the first of its visit.
         gap: The gap that starts at the row, or 0 if none does.
         completed: Whether that gap ended in a visit, rather than with follow-up.
+        ending: For each subject, if the model has a terminal event.
         designs: The covariates of the outcome, its random slopes, the visit hazard and each component, by their
             key in the spec.
         encodings: The levels and knots behind those.
@@ -54,6 +56,7 @@ class Cohort:
     opens_visit: np.ndarray
     gap: np.ndarray
     completed: np.ndarray
+    ending: Ending | None
     designs: dict[Key, Design]
     encodings: dict[str, Encoding]
     in_association: tuple[np.ndarray, ...]
@@ -95,6 +98,10 @@ class Cohort:
         timeline = Timeline(self.subject[rows], self.time[rows], min_gap, self.other_visits)
         return Panel({key: x.take(rows) for key, x in self.columns.items()}, timeline, lambda: self.origin[rows])
 
+    def rates(self, min_gap: float) -> dict[ColumnKey, float]:
+        """See `Panel.rates`."""
+        return {key: x for key, x in self.panel(min_gap).rates().items() if key[0] != self.outcome_column}
+
     def recipe(self, spec: Spec) -> Recipe:
         """How to make these designs for other rows."""
         return Recipe(spec, [name for name, _ in self.columns], self.encodings, self.designs)
@@ -113,25 +120,46 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
         raise DataError(f"{spec.locate(*OUTCOME)}: '{spec.longitudinal.outcome}' {state}.")
     if not measured.all():
         notes.append(f"{counted((~measured).sum(), 'row')} with no outcome: kept as visits.")
-    gap, completed = find_gaps(rows)
+    gap, completed, ending = find_gaps(rows)
+    notes += describe_ending(rows, ending) if ending else []
+    if spec.longitudinal.residual == "none":
+        tied = np.zeros(len(gap), bool)
+        tied[measured] = np.r_[False, np.diff((rows.subject + 1j * rows.timeline.time)[measured]) == 0]
+        rows.refuse(
+            tied,
+            "A subject has two measurements at one time",
+            "Only an error can explain that: use `residual: normal`.",
+        )
 
     own = _outcome_column(rows)
     for key, expression in plan.factors():
+        if key[0] == "terminal" and own in expression.columns():
+            raise SpecError(
+                f"{spec.locate(*key)}: '{expression.label}' uses the outcome. Link the event to it with "
+                "`association: current_value`."
+            )
         if key[0] != "visits" and own in expression.columns(lagged=False):
             raise SpecError(f"{spec.locate(*key)}: '{expression.label}' uses the outcome, which cannot predict itself.")
-    fixed, slopes, visits = (build_design(rows, key, factors) for key in (FIXED, SLOPES, VISITS))
-    visits = replace(visits, matrix=rows.timeline.visit_mean(visits.matrix))
+    designs = {}
+    for key in plan.terms:
+        design = (build_groups if key[-1] == "groups" else build_design)(rows, key, factors)
+        designs[key] = replace(design, matrix=at_rows(key, design.matrix, rows.timeline))
+    fixed, slopes, visits = (designs[key] for key in (FIXED, SLOPES, VISITS))
     intercept = spec.longitudinal.random_effects.intercept
     if len(slopes.labels) + intercept > limits.RANDOM_EFFECTS:
         raise SpecError(f"{spec.locate(*SLOPES)}: past the limit of {limits.RANDOM_EFFECTS} random effects.")
     check_rank(fixed, measured, spec.locate(*FIXED), "the rows with an outcome")
     check_rank(slopes, measured, spec.locate(*SLOPES), "the rows with an outcome", centre=intercept)
     check_rank(visits, gap > 0, spec.locate(*VISITS), "the visits that open a gap")
-
-    component_designs = {key: build_design(rows, key, factors) for key in spec.components()}
-    for key, design in component_designs.items():
-        component_designs[key] = replace(design, matrix=rows.timeline.visit_mean(design.matrix))
-        check_rank(component_designs[key], rows.timeline.opens, spec.locate(*key), "the rows used")
+    for key, design in designs.items():
+        if key not in (FIXED, SLOPES, VISITS) and key[-1] != "groups":
+            check_rank(design, rows.timeline.opens, spec.locate(*key), "the rows used")
+    late = ending and ending.entry.any() and spec.follows_current_value
+    if late and len(slopes.labels) + intercept > limits.RANDOM_EFFECTS_AT_ENTRY:
+        raise SpecError(
+            f"{spec.locate(*SLOPES)}: with delayed entry and a link to the current value, the limit is "
+            f"{limits.RANDOM_EFFECTS_AT_ENTRY} random effects."
+        )
     process, longest = spec.longitudinal.random_effects.process, np.bincount(rows.subject).max()
     if process and not isinstance(process, MarkovProcess) and longest > limits.DENSE_VISITS:
         raise DataError(
@@ -151,8 +179,9 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
     )
     if in_association and (apart := [x for x, reads in zip(visits.labels, visits.reads, strict=True) if own in reads]):
         notes.append(f"Left out of the association, because they use the outcome: {listing(apart)}.")
+    contrasted = {factor.label for key, factor in plan.factors() if "groups" not in key}
     for label, factor in factors.items():
-        if factor.column.kind == "label":
+        if factor.column.kind == "label" and label in contrasted:
             sizes = zip(factor.column.levels, np.bincount(factor.column.codes), strict=True)
             levels = listing((f"{level} {size:,}" for level, size in sizes), 8)
             notes.append(f"{label}: the reference level is '{factor.column.levels[0]}'. Rows: {levels}.")
@@ -168,7 +197,8 @@ def prepare_cohort(spec: Spec, frame: pd.DataFrame | None = None) -> Cohort:
         opens_visit=rows.timeline.opens,
         gap=gap,
         completed=completed,
-        designs={FIXED: fixed, SLOPES: slopes, VISITS: visits, **component_designs},
+        ending=ending,
+        designs=designs,
         encodings=learn_encodings(factors),
         in_association=in_association,
         scales=scales,

@@ -14,8 +14,10 @@ from tfp_joint import limits, linalg
 from tfp_joint.data.column import Column
 from tfp_joint.data.expressions import Evaluator, level_of
 from tfp_joint.data.panel import Panel
+from tfp_joint.data.plan import FIXED, SLOPES
 from tfp_joint.data.rows import Rows
-from tfp_joint.errors import DataError, TermError, listing
+from tfp_joint.data.timeline import Timeline
+from tfp_joint.errors import DataError, TermError, counted, listing
 from tfp_joint.spec.schema import Key
 from tfp_joint.spec.terms import BASES, Expression, arguments_of, function_of
 
@@ -61,7 +63,8 @@ def evaluate_factor(expression: Expression, evaluate: Evaluator) -> Factor:
 
 def evaluate_factors(rows: Rows) -> dict[str, Factor]:
     """Every factor of every covariate, by label. Empty values stay NaN, unless they are carried forward."""
-    evaluate = Panel(rows.columns, rows.timeline, rows.evaluate.origin).evaluator(rows.plan.spec.data)
+    panel = Panel(rows.columns, rows.timeline, rows.evaluate.origin)
+    evaluate = panel.evaluator(rows.plan.spec.data, strict=rows.evaluate.strict)
     factors, references = {}, dict[str, object]()
     for key, expression in rows.plan.factors():
         with rows.plan.about(key, expression.label):
@@ -72,7 +75,9 @@ def evaluate_factors(rows: Rows) -> dict[str, Factor]:
                 raise TermError("another term gives it a different reference level. Use one, in `data.reference`.")
             if len(names := expression.columns()) == 1 and reference is None:
                 reference = rows.plan.references.get(names[0])
-            if column.kind == "label":
+            if rows.source.fitted:  # their levels and references are settled
+                pass
+            elif column.kind == "label":
                 column = _with_reference(column, reference, explicit=function_of(node) == "C")
             elif reference is not None and isinstance(node, ast.Name):
                 raise TermError(f"a column of numbers has no reference level. Write C({expression.label}).")
@@ -160,6 +165,35 @@ def build_design(rows: Rows, key: Key, factors: dict[str, Factor]) -> Design:
             columns.append((indicator, label, asking, reads, [(factor.expression.label, NO_HISTORY)]))
     values, names, entries_of, reads_of, products_of = zip(*columns, strict=True)
     return Design(np.column_stack(values).astype(float, copy=False), names, entries_of, reads_of, products_of)
+
+
+def at_rows(key: Key, matrix: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """A design as its submodel sees it: the visits' by visit, and a terminal event's at the first visit."""
+    if key in (FIXED, SLOPES) or key[-1] == "groups":
+        return matrix
+    matrix = timeline.visit_mean(matrix)
+    return matrix[np.searchsorted(timeline.subject, timeline.subject)] if key[0] == "terminal" else matrix
+
+
+def build_groups(rows: Rows, key: Key, factors: dict[str, Factor]) -> Design:
+    """For the groupings at `key`, each row's level as a number from zero."""
+    terms, place = rows.plan.terms[key], rows.plan.spec.locate(*key)
+    chosen = [factors[term.factors[0].label] for term in terms]
+    for term, factor in zip(terms, chosen, strict=True):
+        if not 2 <= len(factor.column.levels) <= limits.GROUP_LEVELS:
+            raise DataError(
+                f"{place}: '{term.text}' has {counted(len(factor.column.levels), 'level')} in the rows used, and "
+                f"needs from 2 to {limits.GROUP_LEVELS:,}."
+            )
+        if pd.Series(rows.subject).groupby(factor.column.codes).nunique().max() == 1:
+            raise DataError(f"{place}: each level of '{term.text}' is one subject, who has random effects already.")
+    return Design(
+        np.column_stack([x.column.values for x in chosen]),
+        tuple(term.text for term in terms),
+        tuple(frozenset([term.text]) for term in terms),
+        tuple(frozenset(x.expression.columns()) for x in chosen),
+        tuple([(x.expression.label, 0)] for x in chosen),
+    )
 
 
 def basis_options(expression: Expression) -> dict[str, Any]:

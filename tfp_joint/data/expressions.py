@@ -35,6 +35,9 @@ class Evaluator:
     origin: Callable[[], np.ndarray]  # for each row, the date at which time is zero
     timeline: Timeline | None = None
     unfilled: "Evaluator | None" = None  # if `column` carries values forward, one that sees the empty cells
+    strict: bool = True  # whether a level that a term names must occur
+    # For times between and after visits: the visits' evaluator, the latest row at each, and whether it is earlier.
+    held: "tuple[Evaluator, np.ndarray, np.ndarray] | None" = None
 
     def number(self, column: Column) -> np.ndarray:
         """A column as numbers. A date becomes the time since the origin."""
@@ -119,7 +122,7 @@ class Evaluator:
                 raise TermError("a number beside a date is a time since the origin. Write a date as 2020-01-31.")
         if first.kind == "label" and isinstance(op, ast.Eq | ast.NotEq):
             if isinstance(right, ast.Constant):
-                second = Column(np.full(self.size, float(level_of(first, right.value))))
+                second = Column(np.full(self.size, float(level_of(first, right.value, strict=self.strict))))
             elif second.kind == "label":
                 shared = {fold(level): i for i, level in enumerate(first.levels)}
                 second = Column(spread([shared.get(fold(level), -1) for level in second.levels], second.codes))
@@ -144,7 +147,12 @@ class Evaluator:
             return self._fill(column, arguments["y"])
         return self._apply(function, column, *([self(arguments["y"])] if "y" in arguments else []))
 
-    def _history(self, function: str, arguments: dict[str, ast.expr]) -> Column:
+    def _history(self, function: str, arguments: dict[str, ast.expr], *, after: bool = False) -> Column:
+        """At each visit or just `after` it, when its own value has become the lagged one."""
+        if self.held:
+            visits, rows, later = self.held
+            at, since = (visits._history(function, arguments, after=x).take(rows) for x in (False, True))
+            return at._replace(values=np.where(later, since.values, at.values))
         if self.timeline is None:
             raise TermError(f"{function}() can be used in covariates only.")
         if function == "visit_count":
@@ -154,7 +162,7 @@ class Evaluator:
         column = self(arguments["x"])
         if function == "ever":
             return Column(self.timeline.ever(self.number(column)))
-        return column._replace(values=self.timeline.lag(column.values, average=column.kind != "label"))
+        return column._replace(values=self.timeline.lag(column.values, average=column.kind != "label", after=after))
 
     def _fill(self, column: Column, node: ast.expr) -> Column:
         empty = np.isnan(column.values)
@@ -170,10 +178,12 @@ class Evaluator:
         return Column(np.where(empty, self.number(filling), self.number(column)))
 
 
-def level_of(column: Column, value: object) -> int:
-    """The position of `value` among a category's levels."""
+def level_of(column: Column, value: object, *, strict: bool = True) -> int:
+    """The position of `value` among a category's levels. Unless `strict`, −1 if it is not there."""
     levels = [fold(level) for level in column.levels]
     if fold(text := as_text(value).removesuffix(".0")) not in levels:
+        if not strict:
+            return -1
         raise TermError(f"no row has the level '{text}'. {suggest(text, column.levels[:1000])}")
     return levels.index(fold(text))
 

@@ -4,17 +4,20 @@ import ast
 import re
 
 import numpy as np
-import pandas as pd
 
 from tfp_joint.data.column import as_text
 from tfp_joint.data.dates import COMPACT_DATE, is_placeholder
-from tfp_joint.data.plan import END, ORIGIN, TIME
+from tfp_joint.data.ending import Ending, find_ending
+from tfp_joint.data.plan import END, ENTRY, EXIT, ORIGIN, TIME
 from tfp_joint.data.rows import Rows
+from tfp_joint.data.timeline import Timeline
 from tfp_joint.errors import DataError
 
+ROUNDING = 1e-3  # of the median gap: times this close to an end are at it
 
-def find_gaps(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The gap that starts at each row, and whether it was completed."""
+
+def find_gaps(rows: Rows) -> tuple[np.ndarray, np.ndarray, Ending | None]:
+    """The gap that starts at each row, and whether it was completed; and any terminal event, which ends the last."""
     timeline, spec = rows.timeline, rows.plan.spec
     completed = timeline.opens & ~np.isnan(timeline.gap_after)
     if not completed.any():
@@ -24,29 +27,34 @@ def find_gaps(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
             "Are `data.time` and `data.subject` the right columns?"
         )
     _check_time_scale(rows)
-    gap = np.where(completed, timeline.gap_after, 0)
+    rounding = ROUNDING * float(np.median(timeline.gap_after[completed]))
+    ending = find_ending(rows, rounding) if spec.terminal else None
     if END not in rows.plan.expressions:
-        return gap, completed
+        return np.where(completed, timeline.gap_after, 0), completed, ending
+    end = find_end(rows, rounding)
+    if ending:
+        end = np.minimum(end, np.where(ending.cause > 0, ending.time, np.inf)[rows.subject])
+    return *censor(timeline, end, rounding), ending
 
-    label = f"The end of follow-up, '{spec.data.follow_up_end}',"
-    by_subject = pd.Series(rows.numbers(END)).groupby(rows.subject)
-    end = by_subject.transform("max").to_numpy()
-    rounding = 1e-3 * float(np.median(gap[completed]))
-    rows.refuse(np.isnan(end), f"{label} is empty")
-    rows.refuse(
-        end - by_subject.transform("min").to_numpy() > rounding,
-        f"{label} changes within a subject",
-        "It must be one time for each subject.",
-    )
-    late = timeline.time - end - rounding
-    if (dates := rows.evaluate(rows.plan.expressions[END].node)).kind == "date" and not np.nansum(dates.values % 1):
-        late = timeline.time - end - (1 - 1e-6) / rows.evaluate.days_per_unit  # a date lasts until midnight
+
+def find_end(rows: Rows, rounding: float, *, may_be_empty: bool = False) -> np.ndarray:
+    """The end of follow-up, at each row."""
+    label = f"The end of follow-up, '{rows.plan.expressions[END].label}',"
+    end = rows.of_subject(END, label, rounding, may_be_empty=may_be_empty)
+    late = rows.lateness(END, end, rounding)
     rows.refuse(late > 0, f"{label} is before the visit", "Correct it, or leave such rows out with `data.where`.")
     rows.refuse(
-        late < -100 * np.ptp(timeline.time),
+        late < -100 * (np.inf if rows.source.fitted else np.ptp(rows.timeline.time)),
         f"{label} is over 100 times further off than all the visits span",
         "If it stands for 'none yet', or is in other units, give the time at which recording stopped.",
     )
+    return end
+
+
+def censor(timeline: Timeline, end: np.ndarray, rounding: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's gap and whether it was completed, given the `end` of follow-up at each row."""
+    completed = timeline.opens & ~np.isnan(timeline.gap_after)
+    gap = np.where(completed, timeline.gap_after, 0)
     # A visit that `where` left out may lie after the end of follow-up, which then censors the gap before it.
     left = end - timeline.visit_time
     is_own = np.isin(timeline.visit + 1, timeline.visit)
@@ -57,7 +65,11 @@ def find_gaps(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 def _check_time_scale(rows: Rows) -> None:
     """Refuse dates that have lost their format, and an origin that would have no effect."""
     plan, time = rows.plan, rows.timeline.time
-    columns = {key: rows.evaluate(plan.expressions[key].node) for key in (TIME, END, ORIGIN) if key in plan.expressions}
+    columns = {
+        key: rows.evaluate(plan.expressions[key].node)
+        for key in (TIME, END, ORIGIN, EXIT, ENTRY)
+        if key in plan.expressions
+    }
     for key, column in columns.items():
         if column.kind == "date" and plan.expressions[key].columns():
             rows.refuse(

@@ -1,8 +1,8 @@
 """Every term of a spec, parsed and matched to the columns of the data."""
 
 import ast
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from tfp_joint.data.source import Source
 from tfp_joint.errors import SpecError, TermError, raise_all, suggest
@@ -18,32 +18,48 @@ OUTCOME: Key = ("longitudinal", "outcome")
 FIXED: Key = ("longitudinal", "covariates")
 SLOPES: Key = ("longitudinal", "random_effects", "slopes")
 VISITS: Key = ("visits", "covariates")
+GROUPS: Key = ("longitudinal", "random_effects", "groups")
+VISIT_GROUPS: Key = ("visits", "groups")
+EXIT: Key = ("terminal", 0, "time")
+ENTRY: Key = ("terminal", 0, "entry")
 
 
 class Plan:
     """The expressions and lists of terms of a spec, by key. Building it reports all their faults at once."""
 
-    def __init__(self, spec: Spec, source: Source) -> None:
+    def __init__(self, spec: Spec, source: Source, optional: Collection[Key | str] = ()) -> None:
+        """An expression whose key or section is `optional` is left out if the data lack its columns."""
         self.spec, self._source = spec, source
         self._problems = list(source.problems)
         data, outcome = spec.data, spec.longitudinal
         end = None if data.follow_up_end == "last_visit" and not source.find("last_visit") else data.follow_up_end
         texts = {TIME: data.time, END: end, ORIGIN: data.time_origin, WHERE: data.where, OUTCOME: outcome.outcome}
+        if spec.terminal:
+            texts |= {EXIT: spec.terminal[0].time, ENTRY: spec.terminal[0].entry}
+            texts |= {("terminal", i, "event"): cause.event for i, cause in enumerate(spec.terminal)}
         self.expressions: dict[Key, Expression] = {}
         for key, text in texts.items():
             if text is not None:
-                with self._collect(key, text):
+                with self._collect(key, text), suppress(*[TermError] * (key[0] in optional or key in optional)):
                     self.expressions[key] = self._column(text) or parse_expression(text, source.resolve)
 
         lists = {FIXED: outcome.covariates, SLOPES: outcome.random_effects.slopes}
         lists[VISITS] = spec.visits.covariates if spec.visits else ()
         lists |= {key: component.terms() for key, component in spec.components().items()}
+        lists |= {("terminal", i, "covariates"): cause.covariates for i, cause in enumerate(spec.terminal)}
         self.terms: dict[Key, list[Term]] = {key: [] for key in lists}
         for key, entries in lists.items():
             for index, text in enumerate(entries):
                 with self._collect((*key, index), text):
                     column = self._column(text)
                     self.terms[key].append(Term(text, "{0}", (column,)) if column else parse_term(text, source.resolve))
+
+        groups = {GROUPS: outcome.random_effects.groups, VISIT_GROUPS: spec.visits.groups if spec.visits else ()}
+        for key, names in groups.items():
+            for index, name in enumerate(dict.fromkeys(names)):
+                with self._collect((*key, index), name):
+                    node = ast.Call(ast.Name("C"), [], [ast.keyword("x", ast.Name(source.resolve(name)))])
+                    self.terms.setdefault(key, []).append(Term(name, "{0}", (Expression(node, f"C({name})"),)))
 
         self.references: dict[str, str] = {}
         for name, level in data.reference.items():

@@ -3,17 +3,17 @@
 import copy
 import json
 from collections.abc import Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfp_joint.data.column import spread
-from tfp_joint.data.design import Design, Factor, basis_options, evaluate_factor
+from tfp_joint.data.design import Design, Factor, at_rows, basis_options, evaluate_factor
 from tfp_joint.data.expressions import Evaluator
-from tfp_joint.data.panel import Panel
-from tfp_joint.data.plan import FIXED, SLOPES, Plan
+from tfp_joint.data.panel import ColumnKey, Moments, Panel
+from tfp_joint.data.plan import Plan
 from tfp_joint.data.reading import fold
 from tfp_joint.data.source import Source
 from tfp_joint.errors import DataError, listing
@@ -63,20 +63,36 @@ class Recipe:
 
     def designs(self, panel: Panel, rows: Any = slice(None)) -> dict[Key, np.ndarray]:
         """Each design matrix at `rows` of the panel, not centred."""
-        evaluate, timeline = panel.evaluator(self.plan.spec.data), panel.timeline
-        parts = {label: self._encode(evaluate_factor(x, evaluate), evaluate) for label, x in self.factors.items()}
-        found = {}
-        for key, products in self._products.items():
-            columns = [reduce(np.multiply, [parts[label][:, index] for label, index in x]) for x in products]
-            matrix = np.column_stack(columns) if columns else np.zeros((evaluate.size, 0))
-            found[key] = (matrix if key in (FIXED, SLOPES) else timeline.visit_mean(matrix))[rows]
+        found = self._designs(panel.evaluator(self.plan.spec.data))
+        return {key: at_rows(key, matrix, panel.timeline)[rows] for key, matrix in found.items()}
+
+    def designs_at(self, panel: Panel, moments: Moments, rates: Mapping[ColumnKey, float]) -> dict[Key, np.ndarray]:
+        """The same at other times; see `Panel.evaluator_at`."""
+        found = self._designs(panel.evaluator_at(self.plan.spec.data, moments, rates))
+        if baseline := [key for key in found if key[0] == "terminal"]:
+            first = self.designs(panel, np.searchsorted(panel.timeline.subject, moments.subject))
+            found |= {key: first[key] for key in baseline}
         return found
 
-    def _encode(self, factor: Factor, evaluate: Evaluator) -> np.ndarray:
-        """Its levels' indicators or its basis, and last the indicator of no history."""
+    def _designs(self, evaluate: Evaluator) -> dict[Key, np.ndarray]:
+        factors = {label: evaluate_factor(x, evaluate) for label, x in self.factors.items()}
+        values = {label: self._values(x, evaluate) for label, x in factors.items()}
+        encoded = cache(lambda label: self._encode(factors[label], values[label]))
+        found = {}
+        for key, products in self._products.items():
+            columns = [
+                values[x[0][0]]
+                if key[-1] == "groups"
+                else reduce(np.multiply, [encoded(label)[:, i] for label, i in x])
+                for x in products
+            ]
+            found[key] = np.column_stack(columns) if columns else np.zeros((evaluate.size, 0))
+        return found
+
+    def _values(self, factor: Factor, evaluate: Evaluator) -> np.ndarray:
+        """Numbers, or positions among the fit's levels."""
         label, column = factor.expression.label, factor.column
-        levels, state = self.encodings[label]
-        if not levels:
+        if not (levels := self.encodings[label].levels):
             values = evaluate.number(column)
         else:
             known = {fold(level): i for i, level in enumerate(levels)}
@@ -86,7 +102,11 @@ class Recipe:
                 raise DataError(
                     f"'{label}' has the level {names}, which the fit has not seen. It knows: {listing(levels, 20)}."
                 )
-        values = np.where(factor.no_history, 0, values)
+        return np.where(factor.no_history, 0, values)
+
+    def _encode(self, factor: Factor, values: np.ndarray) -> np.ndarray:
+        """Its levels' indicators or its basis, and last the indicator of no history."""
+        levels, state = self.encodings[factor.expression.label]
         if levels:
             return np.column_stack(
                 [np.where(np.isnan(values), np.nan, values == i) for i in range(len(levels))] + [factor.no_history]

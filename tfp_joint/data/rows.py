@@ -93,6 +93,22 @@ class Rows:
             self.refuse(np.isinf(values), f"'{expression.label}' is infinite or undefined")
         return values
 
+    def of_subject(self, key: Key, label: str, rounding: float, *, may_be_empty: bool = False) -> np.ndarray:
+        """An expression with one value for each subject, which any of its rows may hold: at every row."""
+        by_subject = pd.Series(self.numbers(key)).groupby(self.subject)
+        value = by_subject.transform("max").to_numpy()
+        if not may_be_empty:
+            self.refuse(np.isnan(value), f"{label} is empty")
+        changes = value - by_subject.transform("min").to_numpy() > rounding
+        self.refuse(changes, f"{label} changes within a subject", "It must have one value for each subject.")
+        return np.asarray(value)
+
+    def lateness(self, key: Key, end: np.ndarray, rounding: float) -> np.ndarray:
+        """How far each row is past `end`, the value of an expression, and any rounding. A date lasts until midnight."""
+        if (dates := self.evaluate(self.plan.expressions[key].node)).kind == "date" and not np.nansum(dates.values % 1):
+            rounding = (1 - 1e-6) / self.evaluate.days_per_unit
+        return np.asarray(self.timeline.time - end - rounding)
+
     def refuse(self, faulty: np.ndarray, problem: str, advice: str = "") -> None:
         """Raise a `DataError` that names the `faulty` rows, if there are any."""
         if faulty.any():
@@ -137,5 +153,5 @@ def evaluator_on(plan: Plan, source: Source, rows: np.ndarray, used: np.ndarray,
             )
         return np.asarray(first)
 
-    evaluator = Evaluator(len(rows), column, DAYS[plan.spec.data.time_unit], origin)
+    evaluator = Evaluator(len(rows), column, DAYS[plan.spec.data.time_unit], origin, strict=not source.fitted)
     return evaluator

@@ -1,21 +1,31 @@
 """The user's tables, as one set of columns over the rows of the visit table."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
-from tfp_joint.data.cells import Cells
+from tfp_joint.data.cells import Cells, label_key
 from tfp_joint.data.column import Column, spread
 from tfp_joint.data.reading import Sheet, fold, from_frame, is_empty, read_sheet
-from tfp_joint.errors import DataError, SpecError, TermError, suggest
+from tfp_joint.errors import DataError, SpecError, TermError, listing, suggest
 from tfp_joint.spec import Spec
 
 
 class Source:
-    """The visit table, with the table of subjects joined to it."""
+    """The visit table, with the table of subjects joined to it.
 
-    def __init__(self, spec: Spec, frame: pd.DataFrame | None) -> None:
-        data = spec.data
-        if frame is not None:
+    Attributes:
+        fitted: For new data, the columns that a fit read, by name and whether as labels. They set kinds and levels.
+    """
+
+    def __init__(
+        self, spec: Spec, frame: pd.DataFrame | Sheet | None, fitted: Mapping[tuple[str, bool], Column] | None = None
+    ) -> None:
+        data, self.fitted = spec.data, fitted or {}
+        if isinstance(frame, Sheet):
+            self.visits = frame
+        elif frame is not None:
             self.visits = from_frame(frame)
         elif data.path is not None:
             self.visits = read_sheet(data.path, data.subject, data.encoding, data.sheet)
@@ -58,8 +68,11 @@ class Source:
         return [note for cells in self._cells for note in cells.notes.values()]
 
     def find(self, name: str) -> str | None:
-        """The column that `name` means, in either table."""
-        return next((found for cells in self._cells if (found := cells.sheet.find(name))), None)
+        """The column that `name` means, in either table. One that a fit read keeps the fit's spelling."""
+        found = next((found for cells in self._cells if (found := cells.sheet.find(name))), None)
+        if found is None or any(found == x for x, _ in self.fitted):
+            return found
+        return next((x for x, _ in self.fitted if fold(x) == fold(found)), found)
 
     def resolve(self, name: str) -> str:
         """`find`, where there must be such a column."""
@@ -71,6 +84,28 @@ class Source:
 
     def column(self, name: str, used: np.ndarray, *, labels: bool = False) -> Column:
         """A column for every row of the visit table. Only the cells at `used` have to make sense."""
+        if (like := self.fitted.get((name, labels))) is None:
+            return self._column(name, used, labels)
+        column = self._column(name, used, like.kind == "label")
+        if column.kind != like.kind and not np.isnan(column.values[used]).all():
+            kinds = {"number": "numbers", "date": "dates", "label": "text"}
+            raise DataError(
+                f"The column '{name}' holds {kinds[column.kind]} in {self.visits.name}, but held {kinds[like.kind]} "
+                "in the fit."
+            )
+        if like.kind != "label":
+            return like._replace(values=column.values)
+        known = {label_key(level): i for i, level in enumerate(like.levels)}
+        values = spread([known.get(label_key(level), np.inf) for level in column.levels], column.codes)
+        if len(unseen := used[np.isinf(values[used])]):
+            names = listing(repr(column.levels[i]) for i in np.unique(column.codes[unseen]))
+            raise DataError(
+                f"The column '{name}' has the level {names}, which the fit has not seen, in "
+                f"{self.visits.rows(unseen)}. It knows: {listing(like.levels, 20)}."
+            )
+        return like._replace(values=np.where(np.isinf(values), np.nan, values))
+
+    def _column(self, name: str, used: np.ndarray, labels: bool) -> Column:
         if name == self.subject_column:
             return self.ids
         own = self.visits.find(name)

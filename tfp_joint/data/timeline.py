@@ -21,6 +21,7 @@ class Timeline:
         self.rounding = 1e-12 * float(np.abs(time).max())
         own = subject + 1j * time  # complex numbers sort by subject, then time
         other_visits = other_visits[np.isin(other_visits.real, subject)] if len(other_visits) else other_visits
+        self.other_visits = other_visits
         every = np.sort(np.concatenate([own, other_visits])) if len(other_visits) else own
         starts = np.r_[True, np.diff(every.real) != 0]
         starts[1:] |= np.diff(every.imag) > max(self.rounding, min_gap - self.rounding)
@@ -31,6 +32,11 @@ class Timeline:
         self.visit_time = self._visits.imag[self.visit]
         self.gap_before, self.gap_after = np.r_[np.nan, gaps][self.visit], np.r_[gaps, np.nan][self.visit]
         self._last_at_time = np.searchsorted(own, own, "right") - 1
+
+    def latest(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """For each of these subjects and times, its last row by then; before any, its first."""
+        rows = np.searchsorted(self.subject + 1j * self.time, subject + 1j * (time + self.rounding), "right") - 1
+        return np.asarray(np.maximum(rows, np.searchsorted(self.subject, subject)))
 
     def visit_count(self, window: float) -> np.ndarray:
         """The number of earlier visits in [t − window, t)."""
@@ -48,11 +54,15 @@ class Timeline:
         result = so_far.to_numpy(float)[self._last_at_time]
         return np.where(result < 0, np.nan, result)
 
-    def lag(self, values: np.ndarray, *, average: bool) -> np.ndarray:
-        """The value at the latest earlier visit that has one: the mean of its rows, or else the last."""
+    def lag(self, values: np.ndarray, *, average: bool, after: bool = False) -> np.ndarray:
+        """The value at the latest earlier visit that has one: the mean of its rows, or else the last.
+
+        Seen from just `after` a visit, that visit is an earlier one.
+        """
         by_visit = pd.Series(values).groupby(self.visit)
         subject = self.subject[self.opens]
-        earlier = (by_visit.mean() if average else by_visit.last()).groupby(subject).ffill().groupby(subject).shift()
+        latest = (by_visit.mean() if average else by_visit.last()).groupby(subject).ffill()
+        earlier = latest if after else latest.groupby(subject).shift()
         return np.asarray(earlier.to_numpy()[np.cumsum(self.opens) - 1])
 
     def visit_mean(self, matrix: np.ndarray) -> np.ndarray:

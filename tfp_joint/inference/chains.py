@@ -1,6 +1,7 @@
 """Chains on threads. They share their whitening and step size, which are tuned between rounds of warm-up.
 
-Each chain's arithmetic is its own and its seeds are counted, so the draws do not depend on the cores.
+Each chain's arithmetic is its own and its seeds are counted, so the draws do not depend on the cores. The
+chains of a target's batch move as one team.
 """
 
 import math
@@ -12,9 +13,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from tfp_joint.inference.checkpoint import Checkpoint
 from tfp_joint.inference.nuts import CHUNK, State, Transitions, chunk_program, unpack
 from tfp_joint.inference.target import Target
-from tfp_joint.inference.whitening import Whitening, refine
+from tfp_joint.inference.whitening import Whitening, refine, smoothed
 
 ROUND = 10  # transitions of warm-up between two changes of the step size
 REFINE_AT = (0.25, 0.65)  # shares of warm-up after which the whitening is refined
@@ -23,8 +25,10 @@ CALL_SECONDS = 0.3  # what one compiled call should take, so that progress and C
 
 def compile_chunk(target: Target, max_tree_depth: int) -> Callable[[], object]:
     """Trace the sampler now. The function returned makes XLA compile it, which does not hold the GIL."""
-    program, zeros = chunk_program(target.signature, max_tree_depth), np.zeros(target.signature.dimension)
-    return lambda: target.run(program, zeros, zeros[0], zeros, zeros, np.diag(zeros), zeros[0], 0, 0, 0)
+    signature = target.signature
+    program, zeros = chunk_program(signature, max_tree_depth), np.zeros((*signature.batch, signature.size))
+    whitening = np.zeros(signature.size), np.eye(signature.dimension)
+    return lambda: target.run(program, zeros, zeros.sum(-1), zeros, *whitening, np.float64(0), *np.zeros(3, np.int32))
 
 
 class Chains:
@@ -40,14 +44,18 @@ class Chains:
         max_tree_depth: int,
         pool: Executor,
         advance: Callable[[int], None],
+        checkpoint: Checkpoint | None = None,
+        name: str = "",
     ) -> None:
-        """`advance` is told of each number of transitions done."""
+        """`advance` is told of each number of transitions done. They are kept in the `checkpoint`, under `name`."""
+        self._checkpoint, self._name = checkpoint or Checkpoint(), name
         self.target, self.whitening, self.step_size = target, whitening, 0.5
         self._program, self._pool, self._advance = chunk_program(target.signature, max_tree_depth), pool, advance
         random = np.random.default_rng(seed)
         self._keys = random.choice(2**31, count, replace=False).tolist()
-        peak, _ = target.value_and_gradient(whitening.centre)
-        self._states = [self._start(1.5 * random.standard_normal(len(whitening.centre)), peak) for _ in range(count)]
+        peak, _ = smoothed(target, whitening.centre)
+        spread = np.where(np.arange(len(whitening.centre)) < len(whitening.factor), 1.5, 0.9)
+        self.states = [self._start(spread * random.standard_normal(len(spread)), peak) for _ in range(count)]
         self._transitions = 0
         self._records: list[np.ndarray] = []
         self._per_call = 1
@@ -55,13 +63,16 @@ class Chains:
 
     def _start(self, w: np.ndarray, peak: float) -> State:
         """Wider than the approximation, but drawn in from where it is far too wide."""
-        while (state := self._state_at(w)).log_density < peak - 3 * len(w) - 10:
-            w = w / 2
+        size = len(self.whitening.factor)
+        while (state := self._state_at(w)).log_density < peak - 3 * size - 10 - 3 * math.sqrt(len(w) - size):
+            w = w * np.where((np.arange(len(w)) < size) | (np.abs(w[:size]).max() < 0.1), 0.5, 1)
+            if np.abs(w).max() < 0.01:
+                break
         return state
 
     def _state_at(self, w: np.ndarray) -> State:
         value, gradient = self.target.value_and_gradient(self.whitening.to_target(w))
-        return State(w, np.float64(value), self.whitening.factor.T @ gradient)
+        return State(w, np.float64(value), self.whitening.pull_back(gradient))
 
     def warm_up(self, transitions: int, target_accept: float) -> None:
         """Tune the whitening and the step size."""
@@ -76,9 +87,9 @@ class Chains:
             self.step_size *= float(np.clip(ratio, 1 / 16, 4)) ** (0.4 / len(window) ** 0.75)
             if index in refine_after:
                 seen = unpack(np.concatenate(window[1:] or window, 1).reshape(-1, window[0].shape[-1]))
-                places = [self.whitening.to_target(state.position) for state in self._states]
-                centre, factor = self.whitening = refine(self.whitening, seen.position, seen.gradient)
-                self._states = [self._state_at(np.linalg.solve(factor, z - centre)) for z in places]
+                places = [self.whitening.to_target(state.position) for state in self.states]
+                self.whitening = refine(self.whitening, seen.position, seen.gradient)
+                self.states = [self._state_at(self.whitening.from_target(z)) for z in places]
                 window = []
 
     def sample(self, draws: int, *, stop_on_divergence: bool = False) -> Transitions | None:
@@ -92,24 +103,37 @@ class Chains:
     def _run(self, count: int, stop_on_divergence: bool = False) -> np.ndarray:
         """`count` transitions of each chain: [chains, count, fields]."""
 
-        def run_chain(chain: int) -> np.ndarray:
-            parts, done = [], 0
-            while done < count and not self._stop.is_set():
-                size, started = min(self._per_call, count - done), time.perf_counter()
-                settings = *self.whitening, np.float64(self.step_size), self._keys[chain], self._transitions + done
-                parts.append(self.target.run(self._program, *self._states[chain], *settings, size)[:size])
-                self._states[chain] = State(*unpack(parts[-1][-1])[:3])
-                self._per_call = int(np.clip(size * CALL_SECONDS / (time.perf_counter() - started), 1, CHUNK))
-                self._advance(size)
-                done += size
-                if stop_on_divergence and unpack(parts[-1]).diverging.any():
+        batch, first, last = self.target.signature.batch, self._transitions, self._transitions + count
+        size = math.prod(batch)
+
+        def run_team(leader: int) -> np.ndarray:
+            """[transitions, chains, fields]."""
+            stem, team = f"{self._name}_{leader}", slice(leader, leader + size)
+            state = [np.reshape(x, (*batch, *np.shape(x[0]))) for x in zip(*self.states[team], strict=True)]
+            empty = np.empty((0, size, 2 * len(self.whitening.factor) + 6))
+            record, *kept = self._checkpoint.find(stem, "record", *State._fields) or [empty]
+            state, done = kept if len(record) > first else state, first
+            while done < last and not self._stop.is_set():
+                if done == len(record):
+                    steps, started = min(self._per_call, last - done), time.perf_counter()
+                    counts = np.array([self._keys[leader], done, steps], np.int32)
+                    rows, state = self.target.run(
+                        self._program, *state, *self.whitening, np.float64(self.step_size), *counts
+                    )
+                    record = np.concatenate([record, rows[:steps].reshape(steps, size, -1)])
+                    self._per_call = int(np.clip(steps * CALL_SECONDS / (time.perf_counter() - started), 1, CHUNK))
+                    self._checkpoint.keep(stem, record=record, **State(*state)._asdict())
+                self._advance(size * len(news := record[done:last]))
+                done += len(news)
+                if stop_on_divergence and unpack(news).diverging.any():
                     self._stop.set()
-            return np.concatenate(parts) if done == count else np.empty(0)
+            self.states[team] = map(State, *(x.reshape(size, *x.shape[len(batch) :]) for x in state))
+            return record[first:last]
 
         try:
-            records = list(self._pool.map(run_chain, range(len(self._states))))
+            records = list(self._pool.map(run_team, range(0, len(self.states), size)))
         except BaseException:
             self._stop.set()
             raise
-        self._transitions += count
-        return np.empty(0) if self._stop.is_set() else np.stack(records)
+        self._transitions = last
+        return np.empty(0) if self._stop.is_set() else np.concatenate(records, 1).swapaxes(0, 1)

@@ -1,10 +1,10 @@
-"""One compiled chunk of TFP's NUTS transitions, for one chain, in whitened coordinates."""
+"""One compiled chunk of TFP's NUTS transitions, for a chain or a batch of them, in whitened coordinates."""
 
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from tfp_joint.backend import Tensor, tf, tfp
+from tfp_joint.backend import Tensor, tf, tfp, with_gradient
 from tfp_joint.inference.target import Signature, gradient_program
 
 CHUNK = 250  # the most transitions in one call
@@ -19,7 +19,7 @@ class State(NamedTuple):
 
 
 class Transitions(NamedTuple):
-    """The state after each transition, and how it went. Each has the transitions on its first axis."""
+    """The state after each transition, without its latent entries, and how it went."""
 
     position: Tensor
     log_density: Tensor
@@ -33,21 +33,24 @@ class Transitions(NamedTuple):
 
 @lru_cache(maxsize=16)
 def chunk_program(signature: Signature, max_tree_depth: int) -> Any:
-    """(*state, centre, factor, step size, key, first, count, tensors) → [CHUNK, fields of `Transitions`].
+    """(*state, centre, factor, step size, key, first, count, tensors) → [CHUNK, …, `Transitions`], and the last state.
 
     Transition number i has the seed (key, i), so the draws do not depend on how they are cut into chunks.
     """
     value_and_gradient = gradient_program(signature)
+    size = signature.dimension
 
-    def chunk(*arguments: Any) -> Tensor:
+    def times(matrix: Tensor, x: Tensor) -> Tensor:
+        return tf.concat([tf.reduce_sum(matrix * x[..., None, :size], -1), x[..., size:]], -1)
+
+    def chunk(*arguments: Any) -> tuple[Tensor, State]:
         position, log_density, gradient, centre, factor, step_size, key, first, count, tensors = arguments
 
-        @tf.custom_gradient  # type: ignore[untyped-decorator]
         def whitened(w: Tensor) -> tuple[Tensor, Any]:
-            value, slope = value_and_gradient(centre + tf.reduce_sum(factor * tf.stop_gradient(w), 1), tensors)
-            return value, lambda upstream: upstream * tf.reduce_sum(factor * slope[:, None], 0)
+            value, slope = value_and_gradient(centre + times(factor, w), tensors)
+            return value, lambda upstream: [upstream[..., None] * times(tf.transpose(factor), slope)]
 
-        kernel = tfp.mcmc.NoUTurnSampler(whitened, step_size, max_tree_depth)
+        kernel = tfp.mcmc.NoUTurnSampler(lambda w: with_gradient(whitened, [w]), step_size, max_tree_depth)
 
         def transition(index: Tensor, state: State, record: Tensor) -> tuple[Tensor, State, Tensor]:
             # These are all that a step reads of the last one. `bootstrap_results` would compile the density again.
@@ -57,22 +60,26 @@ def chunk_program(signature: Signature, max_tree_depth: int) -> Any:
             moved, result = kernel.one_step(state.position, last, seed=tf.stack([key, first + index]))
             state = State(moved, result.target_log_prob, result.grads_target_log_prob[0])
             fields = Transitions(
-                *state,
+                state.position[..., :size],
+                state.log_density,
+                state.gradient[..., :size],
                 acceptance_rate=tf.exp(result.log_accept_ratio),
                 n_steps=result.leapfrogs_taken,
                 diverging=result.has_divergence,
                 reached_max_treedepth=result.reach_max_depth,
                 energy=-result.energy,  # TFP's has the opposite sign to ArviZ's
             )
-            row = tf.concat([tf.reshape(tf.cast(x, tf.float64), [-1]) for x in fields], 0)
+            row = tf.concat([tf.reshape(tf.cast(x, tf.float64), [*signature.batch, -1]) for x in fields], -1)
             return index + 1, state, record.write(index, row)
 
-        empty = tf.TensorArray(tf.float64, CHUNK, element_shape=[2 * signature.dimension + 6])
+        empty = tf.TensorArray(tf.float64, CHUNK, element_shape=[*signature.batch, 2 * size + 6])
         start = (0, State(position, log_density, gradient), empty)
-        return tf.while_loop(lambda index, *_: index < count, transition, start, maximum_iterations=CHUNK)[2].stack()
+        _, state, record = tf.while_loop(lambda index, *_: index < count, transition, start)
+        return record.stack(), state
 
-    integer = tf.TensorSpec([], tf.int32)
-    return signature.trace(chunk, *map(signature.spec, (1, 0, 1, 1, 2, 0)), integer, integer, integer)
+    state = signature.spec(signature.size), signature.spec(), signature.spec(signature.size)
+    shared = [tf.TensorSpec(shape, tf.float64) for shape in ([signature.size], [size, size], [])]
+    return signature.trace(chunk, *state, *shared, *[tf.TensorSpec([], tf.int32)] * 3)
 
 
 def unpack(record: Any) -> Transitions:

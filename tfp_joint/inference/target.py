@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, compiled, tf, value_and_gradients
+from tfp_joint.backend import Tensor, compiled, on_device, tf, value_and_gradients
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Signature:
 
     function: Callable[[Tensor, Any], Tensor]
     dimension: int
+    latent: int
+    batch: tuple[int, ...]
     device: str
     description: tuple[Any, ...]
     skeleton: Any = field(compare=False)
@@ -28,18 +30,23 @@ class Signature:
     def trace(self, function: Callable[..., Any], *specs: Any) -> Any:
         """`function(*arguments, tensors)` as a graph, which XLA compiles at its first call."""
         tensors = [x for x in tf.nest.flatten(self.skeleton) if isinstance(x, tf.TensorSpec)]
-        with tf.device(self.device):
-            return compiled(function).get_concrete_function(*specs, tensors)
+        with on_device(self.device):
+            return compiled(function, *specs, tensors)
 
-    def spec(self, rank: int) -> Any:
-        """A scalar, vector or matrix over the coordinates."""
-        return tf.TensorSpec([self.dimension] * rank, tf.float64)
+    def spec(self, *shape: int) -> Any:
+        """An array of this shape for each chain of the batch."""
+        return tf.TensorSpec([*self.batch, *shape], tf.float64)
+
+    @property
+    def size(self) -> int:
+        """Of z."""
+        return self.dimension + self.latent
 
 
 @lru_cache(maxsize=16)
 def value_program(signature: Signature) -> Any:
     """(z, tensors) → the log density."""
-    return signature.trace(lambda z, tensors: signature(z, tensors), signature.spec(1))
+    return signature.trace(lambda z, tensors: signature(z, tensors), signature.spec(signature.size))
 
 
 @lru_cache(maxsize=16)
@@ -50,31 +57,49 @@ def gradient_program(signature: Signature) -> Any:
         value, (gradient,) = value_and_gradients(lambda z: signature(z, tensors), [z])
         return value, gradient
 
-    return signature.trace(value_and_gradient, signature.spec(1))
+    return signature.trace(value_and_gradient, signature.spec(signature.size))
 
 
 class Target:
-    """`log_density(z, inputs)`, for a vector z and any nest of tensors and other values."""
+    """`log_density(z, inputs)`, for a vector z and any nest of tensors and other values.
 
-    def __init__(self, log_density: Callable[[Tensor, Any], Tensor], inputs: Any, dimension: int, device: str) -> None:
+    z has `dimension` parameters, and then `latent` entries that are each roughly a standard normal. The compiled
+    programs take a `batch` of them at once.
+    """
+
+    def __init__(
+        self,
+        log_density: Callable[[Tensor, Any], Tensor],
+        inputs: Any,
+        dimension: int,
+        device: str,
+        *,
+        latent: int = 0,
+        batch: tuple[int, ...] = (),
+    ) -> None:
         leaves = tf.nest.flatten(inputs)
         skeleton = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype) if tf.is_tensor(x) else x, inputs)
-        self.signature = Signature(log_density, dimension, device, (repr(skeleton), *map(type, leaves)), skeleton)
-        with tf.device(device):
+        description = repr(skeleton), *map(type, leaves)
+        self.signature = Signature(log_density, dimension, latent, batch, device, description, skeleton)
+        with on_device(device):
             self._tensors = [tf.identity(x) for x in leaves if tf.is_tensor(x)]
 
     def run(self, program: Any, *arguments: Any) -> Any:
         """Call a program of this signature, from NumPy to NumPy."""
-        with tf.device(self.signature.device):
+        with on_device(self.signature.device):
             return tf.nest.map_structure(np.asarray, program(*map(tf.constant, arguments), self._tensors))
+
+    def _for_one(self, program: Any, z: np.ndarray) -> Any:
+        batch = self.signature.batch
+        return tf.nest.map_structure(lambda x: x[(0,) * len(batch)], self.run(program, np.tile(z, (*batch, 1))))
 
     def value(self, z: np.ndarray) -> float:
         """The log density."""
-        return float(self.run(value_program(self.signature), z))
+        return float(self._for_one(value_program(self.signature), z))
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density and its gradient; −∞ and zeros where either is not finite."""
-        value, gradient = self.run(gradient_program(self.signature), z)
+        value, gradient = self._for_one(gradient_program(self.signature), z)
         return (float(value), gradient) if np.isfinite(value + gradient.sum()) else (-np.inf, np.zeros_like(z))
 
 

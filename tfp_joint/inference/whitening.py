@@ -13,24 +13,49 @@ MAX_SD = 3.0  # in the sampler's coordinates, where a prior has an SD of a few
 
 
 class Whitening(NamedTuple):
-    """z = centre + factor·w."""
+    """z = centre + factor·w for the parameters, and z = centre + w for any latent entries after them."""
 
     centre: np.ndarray
     factor: np.ndarray
 
     def to_target(self, w: np.ndarray) -> np.ndarray:
-        """z for each w: [..., dimension]. Not by BLAS, whose rounding depends on how many there are."""
-        return np.asarray(self.centre + np.einsum("ij,...j->...i", self.factor, w))
+        """z for each w, with or without the latent entries. Not by BLAS, whose rounding depends on the batch."""
+        size = len(self.factor)
+        moved = np.concatenate([np.einsum("ij,...j->...i", self.factor, w[..., :size]), w[..., size:]], -1)
+        return np.asarray(self.centre[: w.shape[-1]] + moved)
+
+    def from_target(self, z: np.ndarray) -> np.ndarray:
+        """The inverse, for one z."""
+        offset, size = z - self.centre, len(self.factor)
+        return np.asarray(np.r_[np.linalg.solve(self.factor, offset[:size]), offset[size:]])
+
+    def pull_back(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient in z as one in w."""
+        size = len(self.factor)
+        return np.asarray(np.r_[self.factor.T @ gradient[:size], gradient[size:]])
+
+
+def smoothed(target: Target, z: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log density and its gradient, averaged over latent entries that are spread about those of z.
+
+    With all of them at their modes, the parameters that set their spread would be far from the posterior.
+    """
+    if not target.signature.latent:
+        return target.value_and_gradient(z)
+    spread = np.r_[
+        np.zeros(target.signature.dimension), np.random.default_rng(0).normal(0, 0.9, target.signature.latent)
+    ]
+    (first, left), (second, right) = (target.value_and_gradient(z + x) for x in (spread, -spread))
+    return (first + second) / 2, (left + right) / 2
 
 
 def laplace(target: Target) -> Whitening:
     """The normal approximation at the mode nearest to zero."""
-    size = target.signature.dimension
-    if target.value_and_gradient(np.zeros(size))[0] == -np.inf:
+    whitening = Whitening(np.zeros(target.signature.size), np.eye(target.signature.dimension))
+    if smoothed(target, whitening.centre)[0] == -np.inf:
         raise DataError("The density is not finite at the starting values. Check the priors, and any extreme data.")
     # A narrow start keeps the first steps short. The second round works in the first one's coordinates, where
     # differences over a fraction of an SD are accurate.
-    whitening = Whitening(np.zeros(size), np.eye(size))
     whitening = _curvature(target, whitening, 1e-3)
     for step in (0.05, 0.5):
         whitening = _curvature(target, _climb(target, whitening), step)
@@ -39,12 +64,17 @@ def laplace(target: Target) -> Whitening:
 
 def _climb(target: Target, whitening: Whitening) -> Whitening:
     def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = target.value_and_gradient(whitening.to_target(w))
-        return min(-value, 1e300), -whitening.factor.T @ gradient
+        value, gradient = smoothed(target, whitening.to_target(w))
+        return min(-value, 1e300), -whitening.pull_back(gradient)
 
+    method, options = ("L-BFGS-B", (0.05, 150)) if target.signature.latent else ("BFGS", (0.01, 500))
     with np.errstate(all="ignore"):
         found = optimize.minimize(
-            loss, np.zeros(len(whitening.centre)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": 500}
+            loss,
+            0 * whitening.centre,
+            jac=True,
+            method=method,
+            options=dict(zip(("gtol", "maxiter"), options, strict=True)),
         )
     return whitening._replace(centre=whitening.to_target(found.x))
 
@@ -52,12 +82,9 @@ def _climb(target: Target, whitening: Whitening) -> Whitening:
 def _curvature(target: Target, whitening: Whitening, step: float) -> Whitening:
     """Whitening by the Hessian at the centre, from central differences of the gradient."""
     centre, factor = whitening
-    differences = [
-        target.value_and_gradient(centre - step * axis)[1] - target.value_and_gradient(centre + step * axis)[1]
-        for axis in factor.T
-    ]
-    inverse = np.linalg.inv(factor)
-    hessian = inverse.T @ np.array(differences) / (2 * step)
+    axes = np.pad(step * factor.T, [(0, 0), (0, target.signature.latent)])
+    differences = [(smoothed(target, centre - x)[1] - smoothed(target, centre + x)[1])[: len(factor)] for x in axes]
+    hessian = np.linalg.inv(factor).T @ np.array(differences) / (2 * step)
     curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
     return Whitening(centre, _root(axes / np.sqrt(np.maximum(np.abs(curvatures), MAX_SD**-2))))
 
@@ -76,7 +103,8 @@ def refine(whitening: Whitening, draws: np.ndarray, gradients: np.ndarray) -> Wh
     root = np.linalg.cholesky(covariance(gradients))
     sizes, axes = np.linalg.eigh(root.T @ covariance(draws) @ root)
     factor = np.linalg.solve(root.T, axes * sizes**0.25)
-    return Whitening(whitening.to_target(draws.mean(0)), _root(whitening.factor @ factor))
+    centre = np.r_[whitening.to_target(draws.mean(0)), whitening.centre[len(factor) :]]
+    return Whitening(centre, _root(whitening.factor @ factor))
 
 
 def _root(factor: np.ndarray) -> np.ndarray:

@@ -14,12 +14,16 @@ import numpy as np
 from tfp_joint.components import Component, Parameter, Prior, Scales
 from tfp_joint.components.parameters import Covariate
 from tfp_joint.data import Cohort
+from tfp_joint.data.plan import GROUPS, VISIT_GROUPS
 from tfp_joint.errors import SpecError
 from tfp_joint.linalg import triangle
 from tfp_joint.model.ledger import Ledger, in_words
-from tfp_joint.model.variables import UNCHANGED, Rescaling, correlation_factor, make_piece, vector_variable
+from tfp_joint.model.variables import UNCHANGED, Links, Rescaling, correlation_factor, make_piece, vector_variable
 from tfp_joint.spec import Spec
 from tfp_joint.spec.schema import HAZARD, PROCESS, Key
+
+JITTER = 1e-4  # of the outcome's SD
+WARMUP, WARMUP_IF_LARGE, LARGE_SUBJECTS = 250, 40, 5000
 
 
 class Part(NamedTuple):
@@ -28,6 +32,15 @@ class Part(NamedTuple):
     component: Component
     variables: dict[str, str]
     design: int
+
+
+class Cause(NamedTuple):
+    """One cause of the terminal event: its hazard, and the variables of its coefficients and links, if it has them."""
+
+    hazard: Part
+    coefficients: str | None
+    current_value: str | None
+    frailty: str | None
 
 
 class Structure(NamedTuple):
@@ -40,6 +53,15 @@ class Structure(NamedTuple):
     hazard: Part | None
     associations: tuple[Part, ...]
     in_association: tuple[np.ndarray, ...]  # for each association, 1 for the visit covariates that it sees
+    groups: tuple[tuple[str, str], ...]  # for each grouping, its submodel and the variable that holds its effects
+    causes: tuple[Cause, ...]
+    outcome_mean: np.ndarray  # what a terminal hazard takes off the current value
+    jitter: np.ndarray  # stands in for the residual SD of a model that has none
+
+    @property
+    def follows_current_value(self) -> bool:
+        """Whether a terminal hazard does."""
+        return any(cause.current_value for cause in self.causes)
 
 
 class Blueprint:
@@ -51,11 +73,19 @@ class Blueprint:
         variables, priors, labels: As in `Ledger`.
         structure: The variables' roles.
         fixed_mean, slope_mean, visit_mean: What is taken off each design matrix to centre it.
+        groups: Each grouping, as the key of its design and its column there.
+        terminal_means: As `fixed_mean`, for each cause.
         prior_spread: The scale of the default prior of each association parameter that has one.
     """
 
     def __init__(self, spec: Spec, cohort: Cohort) -> None:
         self.cohort = cohort
+        self.groups = [
+            (key, i)
+            for key in (GROUPS, VISIT_GROUPS)
+            if key in cohort.designs
+            for i in range(len(cohort.designs[key].labels))
+        ]
         self.scales = {key: _scales_for(key, component, cohort) for key, component in spec.components().items()}
         self.spec = spec = spec.with_components({key: _prepare(spec, key, x) for key, x in self.scales.items()})
         self._ledger = ledger = Ledger(spec)
@@ -70,22 +100,85 @@ class Blueprint:
         centred = cohort.fixed.matrix[cohort.measured] - self.fixed_mean
         ledger.add_coefficients("longitudinal", cohort.fixed.labels, centred, outcome_sd, 2.5)
         random_sd, random_corr = self._add_random_effects()
-        process = self._add_component(PROCESS, "process") if PROCESS in self.scales else None
-        ledger.add_scalar("residual_sd", "residual_sd", Parameter.sd("sd", outcome_sd))
+        process = self._add_component(PROCESS, "process", self._visit_centring()) if PROCESS in self.scales else None
+        if spec.longitudinal.residual != "none":
+            ledger.add_scalar("residual_sd", "residual_sd", Parameter.sd("sd", outcome_sd))
+        if spec.longitudinal.residual == "student_t":
+            freedom = Parameter("df", Prior.of("Gamma", concentration=2, rate=0.1), "positive", 6)
+            ledger.add_scalar("residual_df", "residual_df", freedom)
+        groups = tuple((str(key[0]), self._add_groups(key, index)) for key, index in self.groups)
         hazard, associations = None, []
         if spec.visits:
             at_risk = cohort.visits.matrix[cohort.gap > 0]
             ledger.add_coefficients("visits", cohort.visits.labels, at_risk - at_risk.mean(0), 1, 2)
-            hazard = self._add_component(HAZARD, "visits")
+            hazard = self._add_component(HAZARD, "visits", self._visit_centring())
             frailty_sd = Parameter("sd", Prior.of("HalfNormal", scale=1.5), "sd", 0.5, 0.15)
             ledger.add_scalar("frailty_sd", "frailty_sd", frailty_sd)
             for index, (component, seen) in enumerate(zip(spec.association, cohort.in_association, strict=True)):
                 prefix = "association" if len(spec.association) == 1 else f"association_{component.name}"
-                associations.append(self._add_component(("association", index), prefix, seen))
+                associations.append(self._add_component(("association", index), prefix, self._visit_centring(seen)))
         self._add_intercept()
+        first = np.searchsorted(cohort.subject, np.arange(len(cohort.ids)))
+        baselines = [cohort.designs["terminal", i, "covariates"].matrix[first] for i in range(len(spec.terminal))]
+        self.terminal_means = [x.mean(0) for x in baselines]
+        causes = tuple(self._add_cause(i, x - x.mean(0)) for i, x in enumerate(baselines))
+        for submodel, name in groups:
+            levels = [x for x in hazard.variables.values() if x.startswith("visits_log_rate")] if hazard else []
+            ledger.sample_with_mean_of(name, ["intercept_at_mean"] if submodel == "longitudinal" else levels)
         ledger.close()
         intercept, masks = spec.longitudinal.random_effects.intercept, tuple(x * 1.0 for x in cohort.in_association)
-        self.structure = Structure(intercept, random_sd, random_corr, process, hazard, tuple(associations), masks)
+        self.structure = Structure(
+            *(intercept, random_sd, random_corr, process, hazard, tuple(associations), masks, groups, causes),
+            outcome_mean=np.asarray(cohort.scales.outcome_mean),
+            jitter=np.asarray(JITTER * outcome_sd),
+        )
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the posterior will be so near its normal approximation that there is little to tune."""
+        latent = self.groups or self.spec.follows_current_value or self.spec.longitudinal.residual == "student_t"
+        return len(self.cohort.ids) >= LARGE_SUBJECTS and not latent
+
+    @property
+    def warmup(self) -> int:
+        """The transitions that tune each chain."""
+        given = self.spec.sampler.warmup
+        return given if given is not None else WARMUP_IF_LARGE if self.is_large else WARMUP
+
+    def _visit_centring(self, seen: np.ndarray | float = 1) -> Links:
+        """What centring has added to the visits' linear predictor, over the covariates that are `seen`."""
+        return {"visits": -self.visit_mean * seen} if self.cohort.visits.labels else {}
+
+    def _add_groups(self, key: Key, index: int) -> str:
+        """An SD, and an effect for each level: the name of those."""
+        cohort, design, prefix = self.cohort, self.cohort.designs[key], "visits_" * (key == VISIT_GROUPS)
+        label, codes = design.labels[index], design.matrix[:, index].astype(int)
+        levels = cohort.encodings[design.products[index][0][0]].levels
+        unit = cohort.scales.outcome_sd if key == GROUPS else 0.6
+        # Roughly the precision that a level's subjects give its effect: each subject is worth about one `unit`.
+        share = 1 / np.bincount(cohort.subject)[cohort.subject]
+        information = np.bincount(codes, share, len(levels)) * 1.5 / unit**2
+        suffix = f"_{index + 1}" * (index > 0)
+        sd, name = f"{prefix}group_sd{suffix}", f"{prefix}group_effect{suffix}"
+        self._ledger.add_vector(sd, sd, [replace(Parameter.sd("sd", unit), start=unit / 4, label=label)], UNCHANGED)
+        self._ledger.add_group_effects(name, sd, [f"{label}, {level}" for level in levels], information)
+        return name
+
+    def _add_cause(self, index: int, centred: np.ndarray) -> Cause:
+        ledger, cause, scales = self._ledger, self.spec.terminal[index], self.cohort.scales
+        prefix = f"terminal_{cause.name}" if cause.name else "terminal"
+        ledger.add_coefficients(prefix, self.cohort.designs["terminal", index, "covariates"].labels, centred, 1, 2)
+        centre = {prefix: -self.terminal_means[index]} if centred.shape[1] else {}
+        links = {x: f"{prefix}_association" + f"_{x}" * (len(cause.association) > 1) for x in cause.association}
+        for link, name in links.items():
+            unit = 1 / scales.outcome_sd if link == "current_value" else 1
+            ledger.add_scalar(name, name, Parameter("link", Prior.of("Normal", loc=0, scale=2.5 * unit), unit=unit))
+        if "current_value" in links:
+            centre[links["current_value"]] = np.asarray(-scales.outcome_mean)
+        # The current value multiplies the hazard, so its centring can be undone only where covariates do too.
+        keep = "current_value" in links and not cause.hazard.is_proportional()
+        hazard = self._add_component(("terminal", index, "hazard"), prefix, centre, keep=keep)
+        return Cause(hazard, prefix if centred.shape[1] else None, links.get("current_value"), links.get("frailty"))
 
     def _add_intercept(self) -> None:
         scales, labels = self.cohort.scales, self.cohort.fixed.labels
@@ -138,20 +231,20 @@ class Blueprint:
         ledger.labels["random_corr"] = pair_labels
         return f"random_sd{suffix}", f"random_partial_corr{suffix}"
 
-    def _add_component(self, key: Key, prefix: str, seen: np.ndarray | None = None) -> Part:
-        """`seen` marks the visit covariates in an association's linear predictor."""
-        component = self.spec.components()[key]
-        centre = {"visits": -self.visit_mean * (1 if seen is None else seen)} if self.cohort.visits.labels else {}
+    def _add_component(self, key: Key, prefix: str, centre: Links, *, keep: bool = False) -> Part:
+        """`centre` is what centring has added to its linear predictor. With `keep`, that is never undone."""
+        component, is_association = self.spec.components()[key], key[0] == "association"
         undo = {"subtract": UNCHANGED._replace(shift=centre), "divide": UNCHANGED._replace(stretch=centre)}
         groups: dict[str, list[Parameter]] = {}
         with self.spec.blame(key):
             for parameter in component.parameters(self.scales[key]):
-                groups.setdefault(parameter.name, []).append(parameter)
+                kept = replace(parameter, centring="keep") if keep and parameter.centring else parameter
+                groups.setdefault(parameter.name, []).append(kept)
 
         names: dict[str, str] = {}
         for own, entries in groups.items():
             first = entries[0]
-            reported = prefix if own == "association" and seen is not None else f"{prefix}_{own}"
+            reported = prefix if own == "association" and is_association else f"{prefix}_{own}"
             name = reported + "_at_mean" * (first.centring not in (None, "intercept"))
             reported = name if first.centring == "keep" else reported
             labels = {entry.label for entry in entries}
@@ -165,7 +258,7 @@ class Blueprint:
             self._ledger.add_scalar(reported, name, first, anchor, reporting)
             if first.centring == "intercept" and centre:
                 self._in_intercept[name] = centre
-            if seen is not None and first.support == "real" and not {name, reported} & self.spec.priors.keys():
+            if is_association and first.support == "real" and not {name, reported} & self.spec.priors.keys():
                 self.prior_spread[name] = math.inf if first.anchor else first.prior.arguments.get("scale", math.inf)
         return Part(component, names, list(self.scales).index(key))
 
@@ -225,7 +318,13 @@ def _scales_for(key: Key, component: Component, cohort: Cohort) -> Scales:
     design, origin = cohort.designs[key], component.time_origin()
     columns = zip(design.labels, design.matrix.mean(0).tolist(), design.matrix.std(0).tolist(), strict=True)
     times = cohort.scales.times if origin is None else cohort.time - origin
-    return replace(cohort.scales, times=times, covariates=tuple(Covariate(*column) for column in columns))
+    scales = replace(cohort.scales, times=times, covariates=tuple(Covariate(*column) for column in columns))
+    if key[0] != "terminal" or cohort.ending is None:
+        return scales
+    # To a terminal hazard, the times of its events are what completed gaps are to the visits'.
+    entry, time, cause = cohort.ending
+    events = time[cause == int(key[1]) + 1]
+    return replace(scales, gaps=events, gap=float(np.median(events)), visit_rate=len(events) / (time - entry).sum())
 
 
 def _prepare(spec: Spec, key: Key, scales: Scales) -> Component:

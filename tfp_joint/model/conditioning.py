@@ -1,4 +1,4 @@
-"""Each subject's latent effects given its data, and the densities that the criteria need.
+"""Each subject's latent effects given its data. Draws of them, the criteria and forecasts all start here.
 
 No smoother is written here. With V the outcome's covariance, the gradient of ½·c'V⁻¹c in a column c is V⁻¹c, and
 that of log|V| in a row's noise is V⁻¹'s diagonal. One reverse pass of the likelihood gives both, and they give
@@ -6,146 +6,148 @@ every conditional mean, variance and leave-one-out density. A row with no outcom
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfp_joint.backend import Tensor, tf, value_and_gradients
-from tfp_joint.components import MarkovProcess
+import numpy as np
+
+from tfp_joint.backend import Tensor, aside_and_gradients, tf
 from tfp_joint.model import frailty
-from tfp_joint.model.likelihood import Terms, frailty_integrand, gap_terms, outcome_summary
-from tfp_joint.model.process import Normal
+from tfp_joint.model.likelihood import frailty_integrand, gap_terms, outcome_summary
+from tfp_joint.model.risk import Risk
+from tfp_joint.model.terminal import Effects, risk_over
+from tfp_joint.model.terms import Gram, Terms
 
 VAST = 1e9  # times the outcome's variance
-
-Gram = list[list[Tensor]]
+CELLS, CELLS_IF_SAMPLED = 96, 256
+STRIDES = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31]) % 1
+"""Multiples of these spread evenly over a cube."""
 
 
 class Question(NamedTuple):
-    """One block, for a batch of draws."""
+    """One block, for a batch of draws. A generator inside the program would add a third to its compiling."""
 
     terms: Terms
     observed: Tensor  # [2, rows]
     outcome_variance: Tensor
     rule: frailty.Rule
-    normals: Tensor  # `normals_needed` of them. A generator inside the program would add a third to its compiling.
+    uniforms: Tensor  # [2 + sampled effects, draws, subjects]
 
 
-class Answer(NamedTuple):
-    """Each is [draws, rows] or [draws, subjects]. The latent effects are one joint draw for each draw."""
+class Solution(NamedTuple):
+    """The algebra of the residual, the association's columns and the loadings of any sampled effects."""
 
-    trajectory: Tensor  # the outcome without its error
-    leave_out: Tensor  # log p(this outcome | the subject's other outcomes and its gaps)
-    leave_out_residual: Tensor  # standardised, given the frailty
-    replicate: Tensor  # a new outcome, with new random effects and process
-    population: Tensor  # the mean given the covariates and the frailty
-    cumulative_hazard: Tensor  # of the row's gap, with the frailty
-    log_outcomes: Tensor  # log p(the subject's outcomes | its gaps)
-    log_gaps: Tensor
+    noise: Tensor
+    columns: list[Tensor]
+    gram: Gram  # by subject, as is the next
+    log_determinant: Tensor
+    solved: list[Tensor]  # V⁻¹ times each column
+    extra: Tensor  # V⁻¹ times one more
+    diagonal: Tensor  # of V⁻¹
+
+    def gains(self, terms: Terms) -> list[Tensor]:
+        """What each entry of ε adds to each row's trajectory; see `Effects`."""
+        effects = Effects.of(self.gram, terms.sampled_effects())
+        by_row: Effects = tf.nest.map_structure(terms.by_row, effects)
+        return by_row.whiten([self.noise * x for x in self.solved[len(self.solved) - len(effects.root) :]])
+
+
+def noise_of(question: Question) -> Tensor:
+    """The variance of each row's error."""
+    return tf.where(question.terms.block.measured > 0, question.terms.noise(), VAST * question.outcome_variance)
+
+
+def solve(question: Question, extra: Tensor) -> Solution:
+    """With one `extra` column."""
+    terms, block, noise = question.terms, question.terms.block, noise_of(question)
+    columns = [block.measured * x for x in (question.observed[0] - terms.mean(), *terms.association_columns())]
+    columns = [x + terms.zeros() for x in (*columns, *terms.loadings()[: terms.sampled_effects()])]
+    every_row = terms._replace(block=block._replace(measured=block.real))
+
+    def half_squares(noise: Tensor, *columns: Tensor) -> tuple[Tensor, tuple[Gram, Tensor]]:
+        gram, log_determinant = outcome_summary(every_row, list(columns), noise)
+        total = 0.5 * (sum(row[-1] for row in gram[: len(columns)]) + log_determinant)
+        return total, (gram[: len(columns) - 1], log_determinant)
+
+    (gram, log_determinant), (by_noise, *solved) = aside_and_gradients(
+        half_squares, [noise, *columns, extra + terms.zeros()]
+    )
+    diagonal = tf.where(block.real > 0, 2 * by_noise + sum(x * x for x in solved), tf.ones_like(noise))
+    log_determinant -= terms.by_subject((block.real - block.measured) * tf.math.log(2 * math.pi * noise))
+    return Solution(noise, columns, gram, log_determinant, solved[:-1], solved[-1], diagonal)
+
+
+class Candidates(NamedTuple):
+    """Values of u and ε that stand for their distribution: each is [candidates, draws, subjects]."""
+
     frailty: Tensor
-    random_effects: list[Tensor]
+    noise: list[Tensor]
+    log_mass: Tensor  # the masses add up to the integral over u and ε
 
+    def shares(self) -> Tensor:
+        """The masses, adding up to one."""
+        return tf.exp(self.log_mass - tf.reduce_logsumexp(self.log_mass, 0))
 
-def normals_needed(terms: Terms) -> int:
-    """Enough for each row's error and state, and each subject's effects."""
-    (draws, rows), process, size = terms.zeros().shape, terms.process(), 1
-    if process and isinstance(process.process, MarkovProcess):
-        size = process.process.state_covariance(process.values, terms.block.first_time).shape[-1]
-    return int(draws * ((rows + 1) * (size + 1) + terms.block.present.shape[0] * (len(terms.random_columns()) + 1)))
-
-
-def condition(question: Question) -> Answer:
-    """Everything about a block's subjects."""
-    terms, (outcome, gaps) = question.terms, tf.unstack(question.observed)
-    zeros, measured, used = terms.zeros(), terms.block.measured, 0
-
-    def normal(shape: Sequence[int]) -> Tensor:
-        nonlocal used
-        first, used = used, used + math.prod(shape)
-        return tf.reshape(question.normals[first:used], shape)
-
-    noise = tf.where(measured > 0, tf.square(terms.values["residual_sd"])[:, None], VAST * question.outcome_variance)
-    effects, latent = terms.draw_latent(normal)
-    unconditional = latent + tf.sqrt(noise) * normal(zeros.shape)
-    columns = [measured * x + zeros for x in (outcome - terms.mean(), *terms.association_columns(), unconditional)]
-    gram, log_determinant, (*solved, solved_draw), diagonal = _solve(terms, columns, noise)
-    gram = gram[:-1]
-    log_determinant -= terms.by_subject((terms.block.real - measured) * tf.math.log(2 * math.pi * noise))
-
-    # Leaving a row out takes a rank-one piece from its subject's Gram matrix.
-    without = [
-        [terms.by_row(x) - solved[i] * solved[j] / diagonal for j, x in enumerate(row)] for i, row in enumerate(gram)
-    ]
-    log_outcomes = -0.5 * (gram[0][0] + log_determinant)
-    leave_out = 0.5 * (tf.math.log(diagonal / (2 * math.pi)) - solved[0] * solved[0] / diagonal)
-    u = log_gaps = tf.zeros_like(log_outcomes)
-    cumulative, population, residual, solved_residual = zeros, terms.mean(), columns[0], solved[0]
-    if terms.structure.hazard is not None:
-        completed, log_hazard, cumulative = gap_terms(terms, gaps[None])
-        (whole, visits_alone, others), u = _over_frailty(
-            terms, gram, without, completed, cumulative, question.rule, normal
+    def pick(self, uniform: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """One u and ε for each draw and subject."""
+        below = tf.reduce_sum(tf.cast(tf.cumsum(self.shares()) < uniform, tf.float64), 0)
+        chosen = (
+            tf.minimum(below, self.log_mass.shape[0] - 1.0)
+            == np.arange(self.log_mass.shape[0], dtype=float)[:, None, None]
         )
-        log_outcomes += whole - visits_alone
-        leave_out += terms.by_row(whole) - others
-        log_gaps, cumulative = terms.by_subject(log_hazard) + visits_alone, cumulative * tf.exp(terms.by_row(u))
-        population += terms.association(terms.by_row(u))
-        values: Mapping[str, Tensor] = {name: x[:, None] for name, x in terms.values.items()}
-        for k, weight in enumerate(terms.association_weights(values, terms.by_row(u)), 1):
-            residual, solved_residual = residual - weight * columns[k], solved_residual - weight * solved[k]
-
-    # Matheron's rule: a draw from the prior, plus the conditional mean given what it leaves of the residual.
-    pull = solved_residual - solved_draw
-    factor, sums = terms.random_factor(), [terms.by_subject(x * pull) for x in terms.random_columns()]
-    standard = [sum(factor[i][j] * sums[i] for i in range(j, len(factor))) for j in range(len(factor))]
-    return Answer(
-        trajectory=population + latent + residual - columns[-1] - noise * pull,
-        leave_out=leave_out,
-        leave_out_residual=solved_residual / tf.sqrt(diagonal),
-        replicate=population + unconditional,
-        population=population,
-        cumulative_hazard=cumulative,
-        log_outcomes=log_outcomes,
-        log_gaps=log_gaps,
-        frailty=u,
-        random_effects=[
-            x + sum(a * b for a, b in zip(row, standard, strict=False)) for x, row in zip(effects, factor, strict=True)
-        ],
-    )
+        u, *noise = (tf.reduce_sum(x * tf.cast(chosen, tf.float64), 0) for x in (self.frailty, *self.noise))
+        return u, noise
 
 
-def _solve(terms: Terms, columns: list[Tensor], noise: Tensor) -> tuple[Gram, Tensor, list[Tensor], Tensor]:
-    """The columns' Gram matrix and log|2πV|, by subject; and V⁻¹ times each column and V⁻¹'s diagonal, by row."""
-    every_row = terms._replace(block=terms.block._replace(measured=terms.block.real))
-    found: list[Tensor] = []
+class Evidence(NamedTuple):
+    """What the outcomes, gaps and terminal event say of u and ε. The subjects are the last axis of every tensor."""
 
-    def half_squares(noise: Tensor, *columns: Tensor) -> Tensor:
-        found.extend(outcome_summary(every_row, list(columns), noise))
-        return 0.5 * (sum(row[-1] for row in found[0]) + found[1])
+    gram: Gram
+    events: Tensor
+    exposure: Tensor
+    risks: list[Risk]  # one with the features (u, w, s), or none
+    shifts: Tensor  # [1 + sampled effects, draws, subjects], uniform
 
-    _, (by_noise, *solved) = value_and_gradients(half_squares, [noise, *columns])
-    diagonal = 2 * by_noise + sum(x * x for x in solved)
-    return found[0], found[1], solved, tf.where(terms.block.real > 0, diagonal, tf.ones_like(diagonal))
+    @classmethod
+    def of(cls, question: Question, gram: Gram) -> "Evidence":
+        """For a block's subjects."""
+        terms = question.terms
+        completed, _, cumulative = gap_terms(terms, question.observed[1:]) if terms.structure.hazard else (0, 0, 0)
+        events, exposure = (terms.by_subject(x + terms.zeros()) for x in (completed, cumulative))
+        return cls(gram, events, exposure, [risk_over(terms, x) for x in terms.block.spans[:1]], question.uniforms[1:])
 
+    def _parts(self, terms: Terms) -> tuple[frailty.Integrand | None, list[Risk]]:
+        """The frailty's integrand where ε is zero, and the risk with the features (u, w, ε)."""
+        count = terms.sampled_effects()
+        risks = [x.rewritten(Effects.of(self.gram, count).substitute) for x in self.risks]
+        if terms.structure.hazard is None:
+            return None, risks
+        typical = [x.fixing([tf.zeros_like(self.events)] * count) for x in risks]
+        return frailty_integrand(
+            terms, self.gram[: len(self.gram) - count], self.events, self.exposure, *typical
+        ), risks
 
-def _over_frailty(
-    terms: Terms, gram: Gram, without: Gram, completed: Tensor, cumulative: Tensor, rule: frailty.Rule, normal: Normal
-) -> tuple[list[Tensor], Tensor]:
-    """The log integrals with all of a subject's outcomes, with none, and without each; and a draw of the frailty."""
-    events, exposure = (terms.by_subject(x + terms.zeros()) for x in (completed, cumulative))
-    subjects, rows = events.shape[1], cumulative.shape[1]
-    # Without a subject's only outcome, what is left is rounding error. It must still be a Gram matrix.
-    sizes = [tf.sqrt(tf.maximum(row[-1], 0)) for row in without]
-    without = [
-        [tf.clip_by_value(x, -a * b, a * b) for x, b in zip(row, sizes, strict=False)]
-        for row, a in zip(without, sizes, strict=True)
-    ]
-    # All go through the rule together, so that it is compiled once.
-    grams = [
-        [tf.concat([a, 0 * a, b], 1) for a, b in zip(*pair, strict=True)] for pair in zip(gram, without, strict=True)
-    ]
-    integrand = frailty_integrand(terms, grams, *(tf.concat([x, x, terms.by_row(x)], 1) for x in (events, exposure)))
-    value, grid, _ = frailty.integrate(integrand, terms.association_weights, rule, differentiate=False)
-    integrand, grid = tf.nest.map_structure(lambda x: x[:, :subjects], (integrand, grid))
-    uniform = tf.math.erfc(normal(events.shape) / math.sqrt(2)) / 2
-    return tf.split(value, [subjects, subjects, rows], 1), frailty.quantile(
-        integrand, terms.association_weights, grid, uniform
-    )
+    def integrate(self, terms: Terms, rule: frailty.Rule) -> tuple[Tensor, frailty.Grid | tuple[()]]:
+        """The log integral over u where ε is zero, and the grid that holds its mass."""
+        integrand, risks = self._parts(terms)
+        if integrand is None:
+            return sum((x.log_likelihood([]) for x in risks), tf.zeros_like(self.events)), ()
+        return frailty.integrate(integrand, terms.association_weights, rule, differentiate=False)[:2]
+
+    def candidates(self, terms: Terms, grid: frailty.Grid | tuple[()], cells: int | None = None) -> Candidates:
+        """The grid's cells, each with a point of ε. Both are shifted at random, so the masses' sum has no bias."""
+        (integrand, risks), count = self._parts(terms), terms.sampled_effects()
+        cells = cells or (CELLS_IF_SAMPLED if count else CELLS if grid else 1)
+
+        def at(index: Tensor) -> Tensor:
+            points = [self.shifts[1 + j] + index * STRIDES[j] for j in range(count)]
+            noise = [tf.math.ndtri(tf.clip_by_value(x - tf.floor(x), 1e-12, 1 - 1e-12)) for x in points]
+            u = log_mass = tf.zeros_like(self.events)
+            if integrand and grid:
+                u, growth = grid.at((index + self.shifts[0]) / cells)
+                width = growth * grid.reach * grid.bend / (integrand.frailty_sd * math.sqrt(2 * math.pi))
+                log_mass = integrand._replace(risks=()).log_kernel(terms.association_weights, u) + tf.math.log(width)
+            log_mass += sum(x.log_likelihood([u, *terms.weights_at(u), *noise]) for x in risks)
+            return tf.stack([u, *noise, log_mass - math.log(cells)])
+
+        u, *noise, log_mass = tf.unstack(tf.map_fn(at, tf.range(cells, dtype=tf.float64)), axis=1)
+        return Candidates(u, noise, log_mass)

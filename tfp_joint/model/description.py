@@ -44,6 +44,17 @@ def describe(blueprint: Blueprint) -> str:
             f"  Visit covariates: {' + '.join(cohort.visits.labels) or 'none'}, and a log-normal frailty",
             *(f"  Association: {x}" for x in [*map(_named, spec.association)] or ["none"]),
         ]
+    for key, index in blueprint.groups:
+        design, where = cohort.designs[key], "visit hazard" if key[0] == "visits" else "outcome"
+        levels = counted(int(design.matrix[:, index].max()) + 1, "level")
+        lines.append(f"  Groups in the {where}: {design.labels[index]}, {levels}")
+    for index, cause in enumerate(spec.terminal):
+        covariates = " + ".join(cohort.designs["terminal", index, "covariates"].labels)
+        lines += [
+            f"  Terminal event {cause.event}, at {cause.time}: {_named(cause.hazard)}",
+            f"    Covariates, at the first visit: {covariates or 'none'}",
+            f"    Linked to: {' and '.join(cause.association).replace('_', ' ') or 'nothing'}",
+        ]
     width = max(map(len, blueprint.priors))
     lines += ["", "Priors:", *(f"  {name.ljust(width)}  {prior}" for name, prior in blueprint.priors.items())]
     if cohort.warnings:

@@ -3,7 +3,9 @@
 With u the frailty, σ its SD, n the completed gaps, H the summed cumulative hazard without frailty and
 w(u) the association's weights, the log integrand is
 
-    n·u − H·eᵘ − u²/2σ²  +  c'w(u) − ½·w(u)'A·w(u).
+    n·u − H·eᵘ − u²/2σ²  +  c'w(u) − ½·w(u)'A·w(u),
+
+plus the log likelihood of any terminal event.
 
 The first part is concave. The second, from the outcome, can add a second mode. The rule finds both,
 brackets the range where the integrand is within e^drop of its top, and applies the trapezoid rule on
@@ -19,12 +21,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, tf, value_and_gradients, with_gradient
+from tfp_joint.backend import Tensor, aside_and_gradients, tf, value_and_gradients, with_gradient
+from tfp_joint.model.risk import Risk
 
 NODES_PER_PASS = 8
 MAX_PASSES = 128
 MAX_ITERATIONS = 60
-QUANTILE_CELLS = 96
 # The spacing of nodes is at most this many widths of a mode, and this many e-foldings at an edge.
 MODE_SPACING = 0.9
 EDGE_SPACING = 5.0
@@ -48,7 +50,7 @@ RULES = {"fast": Rule(16.0, 1, 0), "thorough": Rule(16.0, 1, 0).finer()}
 
 
 class Integrand(NamedTuple):
-    """What defines the integrand; every tensor starts with the same [..., subjects]."""
+    """What defines the integrand; outside `risks`, every tensor starts with the same [draws, subjects]."""
 
     events: Tensor  # n
     exposure: Tensor  # H
@@ -56,6 +58,15 @@ class Integrand(NamedTuple):
     linear: list[Tensor]  # c
     quadratic: list[list[Tensor]]  # A, its lower triangle by rows
     values: dict[str, Tensor]  # the parameters that w depends on
+    risks: Sequence[Risk] = ()  # one, with the features (u, w), or none
+
+    def times(self, factor: Tensor) -> "Integrand":
+        """With every tensor multiplied by a factor for each subject."""
+        others = self._replace(risks=())
+        scaled: Integrand = tf.nest.map_structure(
+            lambda x: x * factor[(..., *[None] * (len(x.shape) - len(factor.shape)))], others
+        )
+        return scaled._replace(risks=tf.nest.map_structure(lambda x: x * factor[:, None], self.risks))
 
     def outcome_part(self, w: Sequence[Tensor]) -> Tensor:
         """c'w − ½·w'Aw."""
@@ -66,7 +77,9 @@ class Integrand(NamedTuple):
 
     def log_likelihood(self, weights: Weights, u: Tensor) -> Tensor:
         """The log integrand without the frailty's own density."""
-        return self.events * u - self.exposure * tf.exp(u) + self.outcome_part(weights(self.values, u))
+        w = weights(self.values, u)
+        total = self.events * u - self.exposure * tf.exp(u) + self.outcome_part(w)
+        return sum((risk.log_likelihood([u, *w]) for risk in self.risks), total)
 
     def log_kernel(self, weights: Weights, u: Tensor) -> Tensor:
         """The log integrand."""
@@ -93,9 +106,7 @@ def log_integral(integrand: Integrand, weights: Weights, rule: Rule) -> Tensor:
 
     def forward(*leaves: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         value, _, gradients = integrate(tf.nest.pack_sequence_as(integrand, leaves), weights, rule, differentiate=True)
-        return value, lambda upstream: [
-            g * upstream[(..., *[None] * (len(g.shape) - len(value.shape)))] for g in gradients
-        ]
+        return value, lambda upstream: tf.nest.flatten(tf.nest.pack_sequence_as(integrand, gradients).times(upstream))
 
     return with_gradient(forward, tf.nest.flatten(integrand))
 
@@ -128,24 +139,21 @@ def integrate(
     value = grid.top + tf.math.log(total * spacing / (fixed.frailty_sd * math.sqrt(2 * math.pi)))
     # An overflow means that the search gave up, at absurd parameter values. It must not attract.
     value = tf.where(value < np.inf, value, tf.constant(-np.inf, value.dtype))
-    return value, grid, [g / total[(..., *[None] * (len(g.shape) - len(total.shape)))] for g in gradients]
-
-
-def quantile(integrand: Integrand, weights: Weights, grid: Grid, probability: Tensor) -> Tensor:
-    """The frailty below which the integrand has this share of its mass, for each subject."""
-    u, growth = grid.at(np.arange(0.5, QUANTILE_CELLS).reshape(-1, *[1] * len(grid.low.shape)) / QUANTILE_CELLS)
-    mass = tf.exp(integrand.log_kernel(weights, u) - grid.top) * growth + 1e-300
-    up_to = tf.cumsum(mass)
-    shares = tf.clip_by_value((probability * up_to[-1] - up_to) / mass + 1, 0, 1)
-    return grid.at(tf.reduce_mean(shares, 0))[0]
+    if differentiate:
+        gradients = tf.nest.flatten(tf.nest.pack_sequence_as(fixed, gradients).times(1 / total))
+    return value, grid, gradients
 
 
 def _place_grid(integrand: Integrand, weights: Weights, rule: Rule) -> Grid:
+    precision = 1 / tf.square(integrand.frailty_sd)
+    starts = _starts(integrand, weights, precision)
+    if integrand.risks and not rule.extra_starts:  # to find the range, one node in time does for all
+        features = [starts[0], *weights(integrand.values, starts[0])]
+        integrand = integrand._replace(risks=[risk.condensed(features) for risk in integrand.risks])
+
     def log_kernel(u: Tensor) -> Tensor:
         return integrand.log_kernel(weights, u)
 
-    precision = 1 / tf.square(integrand.frailty_sd)
-    starts = _starts(integrand, weights, precision)
     starts += [starts[0] + z * integrand.frailty_sd for z in np.linspace(-5, 5, rule.extra_starts)]
     modes, heights, curvatures = _climb(log_kernel, tf.stack(starts), precision)
     top = tf.reduce_max(tf.where(tf.math.is_nan(heights), heights[0], heights), 0)
@@ -195,14 +203,12 @@ def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tenso
 
     def iterate(u: Tensor, last: Tensor, radius: Tensor, *_: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         u = u + last
-        found = []
 
-        def slope_at(x: Tensor) -> Tensor:
+        def slope_at(x: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
             height, (slope,) = value_and_gradients(function, [x])
-            found.append(height)
-            return slope
+            return slope, (height, slope)
 
-        slope, (second,) = value_and_gradients(slope_at, [u])
+        (height, slope), (second,) = aside_and_gradients(slope_at, [u])
         curvature = tf.maximum(tf.abs(second), 0.25 * precision)
         # Short steps cannot jump over a near mode. A weight that is linear in u can put one hundreds away.
         wider = tf.where(tf.abs(last) < radius, radius, tf.maximum(radius, tf.abs(u - start) / 4))
@@ -210,7 +216,7 @@ def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tenso
         unsettled = slope * slope > 0.01 * curvature
         # A settled entry stays still, so that no subject's nodes depend on another's.
         step = tf.where(unsettled, tf.clip_by_value(slope / curvature, -radius, radius), tf.zeros_like(u))
-        return unsettled, (u, step, radius, found[0], curvature)
+        return unsettled, (u, step, radius, height, curvature)
 
     zeros = tf.zeros_like(start)
     modes, _, _, heights, curvatures = _until_settled(iterate, (start, zeros, zeros + 1, zeros, zeros))

@@ -6,7 +6,8 @@ small enough to stay in the processor's cache, which keeps the cost linear in th
 
 import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -43,11 +44,35 @@ class Block(NamedTuple):
     next_time: Tensor  # [rows], the time of the lane's next row
     first_time: Tensor  # [lanes]
     present: Tensor  # [subjects], 0 for padding
+    groups: tuple[Tensor, ...]  # for each grouping, [rows]: the level
+    terminal: tuple[Tensor, ...]  # for each cause, [columns, rows], centred
+    spans: tuple["Span", ...]  # the subjects' time at risk; and then, if some enter late, the part before entry
 
     def at(self, index: Tensor) -> "Block":
         """One of all the blocks."""
         block: Block = tf.nest.map_structure(lambda x: tf.gather(x, index) if tf.is_tensor(x) else x[index], self)
         return block
+
+
+class Span(NamedTuple):
+    """Stretches of time over which a terminal hazard is integrated, one in each lane."""
+
+    nodes: Block  # a step for each node of each panel, and a last one for the end
+    time: Tensor  # of each of those rows
+    edges: Tensor  # [panels + 1, lanes]
+    log_weight: Tensor  # [nodes, lanes], up to a constant in each panel
+    events: Tensor  # [causes, lanes], 1 where that cause ends the stretch
+    owner: Tensor  # [lanes], the subject's place in the block
+
+
+class Stretch(NamedTuple):
+    """The same before it is laid out, with the stretches on the first axis. Each is a subject of `nodes`."""
+
+    subject: np.ndarray
+    edges: np.ndarray
+    log_weight: np.ndarray
+    events: np.ndarray
+    nodes: "Table"
 
 
 class Layout(NamedTuple):
@@ -69,6 +94,7 @@ class Table(NamedTuple):
     gap: np.ndarray
     completed: np.ndarray
     designs: Mapping[Key, np.ndarray]
+    stretches: tuple[Stretch, ...] = ()  # see `Block.spans`
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Table":
@@ -91,9 +117,9 @@ def is_dense(blueprint: Blueprint) -> bool:
     return process is not None and not isinstance(process, MarkovProcess)
 
 
-def arrange(blueprint: Blueprint, *, roomy: bool = False) -> Layout:
+def arrange(blueprint: Blueprint, table: Table, *, roomy: bool = False) -> Layout:
     """Pack the cohort for sampling. With `roomy`, pad it to one of a few shapes, which similar cohorts share."""
-    counts = np.bincount(blueprint.cohort.subject)
+    counts = np.bincount(table.subject)
     # Dense algebra pays for the square of a lane's length, and gains nothing from more lanes.
     min_steps, min_lanes = (1, 1) if is_dense(blueprint) else (MIN_STEPS, MIN_LANES)
     rows, length = int(counts.sum()), max(int(counts.max()), min_steps)
@@ -106,15 +132,17 @@ def arrange(blueprint: Blueprint, *, roomy: bool = False) -> Layout:
         steps = math.ceil(16 * ROOM ** max(0, math.ceil(math.log(steps / 16, ROOM))))
     steps = _round_up(steps, 2)
     slots = _round_up(int(np.bincount(lane % blocks).max()), 4)
-    return _fill(
-        blueprint, Table.of(blueprint.cohort), (lane % blocks, lane // blocks, offset), (blocks, steps, lanes, slots)
-    )
+    return _fill(blueprint, table, (lane % blocks, lane // blocks, offset), (blocks, steps, lanes, slots))
 
 
-def arrange_in_line(blueprint: Blueprint, table: Table) -> Layout:
-    """Blocks of one lane, for many draws at once. Their shape is set by the fit, unless a subject is too long."""
-    counts, fitted = np.bincount(table.subject), np.bincount(blueprint.cohort.subject)
-    steps = 2 ** math.ceil(math.log2(max(counts.max(), fitted.max(), 16 if is_dense(blueprint) else LINE_ROWS)))
+def arrange_in_line(blueprint: Blueprint, table: Table, extra: int = 0) -> Layout:
+    """Blocks of one lane, for many draws at once.
+
+    Their shape suits the fitted subjects with `extra` rows each, and changes only if a subject is too long for it.
+    """
+    counts, fitted = np.bincount(table.subject), np.bincount(blueprint.cohort.subject) + extra
+    least = 16 if is_dense(blueprint) else LINE_ROWS * (1 + bool(extra))
+    steps = 2 ** math.ceil(math.log2(max(counts.max(), least, 0 if extra else fitted.max())))
     slots = 4 ** math.ceil(math.log(max(steps / fitted.mean(), 2), 4) - 0.25)
     places, block, row, seated = [], 0, 0, 0
     for count in counts.tolist():
@@ -137,9 +165,7 @@ def single_block(blueprint: Blueprint, table: Table) -> Block:
 def _fill(blueprint: Blueprint, table: Table, places: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> Layout:
     """Put each subject at its (block, lane, first step), in a `shape` of (blocks, steps, lanes, subjects)."""
     (block, lane, offset), (blocks, steps, lanes, slots), subject = places, shape, table.subject
-    order = np.argsort(block, kind="stable")
-    place = np.empty_like(order)
-    place[order] = np.arange(len(order)) - np.searchsorted(block[order], block[order])
+    place = _ranks(block)
     step = offset[subject] + np.arange(len(subject)) - np.searchsorted(subject, subject)
     where = block[subject], step * lanes + lane[subject]
 
@@ -156,10 +182,15 @@ def _fill(blueprint: Blueprint, table: Table, places: tuple[np.ndarray, ...], sh
         origin, mean = component.time_origin(), np.array([x.mean for x in blueprint.scales[key].covariates])
         # Padding is at the mean, where an uncentred covariate cannot overflow.
         centred = spread(table.designs[key] - mean).swapaxes(1, 2)
-        designs[key] = Design(spread(table.elapsed if origin is None else table.time - origin), centred + mean, centred)
+        time = (table.elapsed if origin is None else table.time - origin) * (key[0] != "terminal")
+        designs[key] = Design(spread(time), centred + mean, centred)
     time = designs[PROCESS].time if PROCESS in designs else spread(table.elapsed)
     present = np.zeros((blocks, slots))
     present[block, place] = 1
+    spans = [
+        _span(blueprint, x, block[x.subject], place[x.subject], blocks, 0 if before_entry else slots)
+        for before_entry, x in enumerate(table.stretches)
+    ]
     data = Block(
         subject=spread(place[subject].astype(np.int32)),
         real=spread(np.ones(len(subject))),
@@ -176,9 +207,50 @@ def _fill(blueprint: Blueprint, table: Table, places: tuple[np.ndarray, ...], sh
         next_time=np.roll(time, -lanes, axis=1),
         first_time=time[:, :lanes],
         present=present,
+        groups=tuple(spread(table.designs[key][:, i].astype(np.int32)) for key, i in blueprint.groups),
+        terminal=tuple(
+            spread(table.designs["terminal", i, "covariates"] - x) for i, x in enumerate(blueprint.terminal_means)
+        ),
+        spans=tuple(spans),
     )
     observed = np.column_stack([np.where(measured, table.outcome, 0), np.where(at_risk, table.gap, 0)])
     return Layout(data, spread(observed), where, (block, place))
+
+
+def side_by_side(blueprint: Blueprint, stretch: Stretch, lanes: int) -> Iterator[tuple[int, Span]]:
+    """Spans of this many stretches, each with the number of its first."""
+    firsts = range(0, len(stretch.subject), lanes)
+    spans = _span(blueprint, stretch, np.arange(len(stretch.subject)) // lanes, stretch.subject, len(firsts), lanes)
+    for index, first in enumerate(firsts):
+        yield first, as_tensors(tf.nest.map_structure(itemgetter(index), spans))
+
+
+def _span(
+    blueprint: Blueprint, stretch: Stretch, block: np.ndarray, owner: np.ndarray, blocks: int, lanes: int
+) -> Span:
+    """Each stretch in the next lane of its block. With no `lanes`, there are as many as needed."""
+    lane, steps = _ranks(block), stretch.log_weight.shape[1] + 1
+    lanes = lanes or int(lane.max()) + 1
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        grid = np.zeros((blocks, *values.shape[1:], lanes), values.dtype)
+        grid[block, ..., lane] = values
+        return grid
+
+    time = spread(stretch.nodes.time.reshape(-1, steps)).reshape(blocks, -1)
+    return Span(
+        _fill(blueprint, stretch.nodes, (block, lane, 0 * lane), (blocks, steps, lanes, lanes)).blocks,
+        np.where(time > 0, time, blueprint.scales["terminal", 0, "hazard"].gap),
+        *map(spread, (stretch.edges, stretch.log_weight, stretch.events.astype(float), owner.astype(np.int32))),
+    )
+
+
+def _ranks(block: np.ndarray) -> np.ndarray:
+    """Each entry's place among those of its block."""
+    order = np.argsort(block, kind="stable")
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order)) - np.searchsorted(block[order], block[order])
+    return place
 
 
 def _pack(counts: np.ndarray, lanes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The model's parameters as they are declared: each one's variable, its prior, and how it is reported."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from tfp_joint.components import Parameter, Prior
 from tfp_joint.errors import SpecError, raise_all, suggest
 from tfp_joint.model.variables import (
     UNCHANGED,
+    Pooling,
     Rescaling,
     Variable,
     bounds_of,
@@ -50,6 +52,9 @@ class Ledger:
         for name in self.spec.priors:
             if not self.accepts(name):
                 self.fault(("priors", name), f"the model has no such parameter. {suggest(name, self._accepted)}")
+        for name, count in Counter(variable.name for variable in self.variables).items():
+            if count > 1:
+                self.fault(("terminal",), f"two parameters would be called '{name}'. Rename a cause.")
         raise_all(SpecError, self._problems)
 
     def given(self, support: str, *names: str) -> Prior | None:
@@ -122,6 +127,21 @@ class Ledger:
         self.variables.append(vector_variable(name, pieces))
         for shown, rescaling in ((reported, reporting), (name, UNCHANGED)):
             self.labels[shown], self._reported[shown] = [str(entry.label) for entry in entries], (name, rescaling)
+
+    def add_group_effects(self, name: str, sd: str, labels: Sequence[str], information: np.ndarray) -> None:
+        """Independent normal effects whose SD is the one entry of the variable `sd`; see `Pooling`."""
+        piece = make_piece(Prior.of("Normal", loc=0, scale=1), "real", 0, 1, len(labels))
+        self.variables.append(Variable(name, False, (piece,), pooling=Pooling(sd, information)))
+        self.labels[name], self._reported[name] = list(labels), (name, UNCHANGED)
+        self.priors[name] = f"Normal(0, {sd}), for each level"
+
+    def sample_with_mean_of(self, effects: str, names: Sequence[str]) -> None:
+        """Have the sampler move each of these levels plus the mean of the `effects`, which is what the data show."""
+        size = len(self.labels[effects])
+        for index, variable in enumerate(self.variables):
+            if variable.name in names and variable.pieces[0].link == "identity":
+                shift = {**variable.to_sampler.shift, effects: np.full(size, 1 / size)}
+                self.variables[index] = variable._replace(to_sampler=variable.to_sampler._replace(shift=shift))
 
     def report(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """What was added here, on the user's scale."""

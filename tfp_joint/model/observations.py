@@ -1,22 +1,27 @@
 """The TFP distribution of a cohort's outcomes and gaps. Importing this module loads TensorFlow."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from tfp_joint.backend import Tensor, tf, tfp, value_and_gradients, with_gradient
 from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Structure
 from tfp_joint.model.layout import Block
-from tfp_joint.model.likelihood import Terms, subject_log_likelihood
+from tfp_joint.model.likelihood import subject_log_likelihood
+from tfp_joint.model.terms import LATENT, Terms
 
 
 class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
-    """Outcomes and gaps given the parameters, with every subject's latent effects integrated out.
+    """Outcomes and gaps given the parameters, with the latent effects that are not variables integrated out.
 
     An event is [blocks, 2, rows], packed as `Model.observed` is. The design is held as it was observed:
     each outcome is at its row's time, each gap has its row's covariates, and a subject's last gap is
-    censored where the real one was.
+    censored where the real one was. Terminal times and events are part of that design. Their likelihood is in
+    `log_prob`, and `sample` does not condition on them.
     """
 
     def __init__(
@@ -52,18 +57,22 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
         return reduce(tf.broadcast_static_shape, shapes)
 
     def _as_draws(self, batch: list[int]) -> dict[str, Tensor]:
-        """The variables, broadcast to `batch`, which is then made one axis."""
+        """The variables, broadcast to `batch`, which is then made one axis. Latent ones are [draws, blocks, size]."""
         _, values, vectors, *_ = self._parts()
         sizes = {name: [x.shape[-1]] if name in vectors else [] for name, x in values.items()}
+        own = {name: [self.event_shape[0], -1] if name in LATENT else size for name, size in sizes.items()}
         return {
-            name: tf.reshape(tf.broadcast_to(x, batch + sizes[name]), [-1, *sizes[name]]) for name, x in values.items()
+            name: tf.reshape(tf.broadcast_to(x, batch + sizes[name]), [math.prod(batch), *own[name]])
+            for name, x in values.items()
         }
 
     def _prepare(self, value: Tensor) -> tuple[list[int], dict[str, Tensor], Callable[..., Tensor]]:
-        """The batch shape, the draws, and the log likelihoods of a block's subjects given draws and its index."""
+        """The batch shape, the draws, and the log likelihoods of a block's subjects given its draws and its index."""
         structure, _, _, blocks, rule = self._parts()
-        batch = tf.broadcast_static_shape(self.batch_shape, value.shape[:-3]).as_list()
-        event = self.event_shape.as_list()
+        batch, event = (
+            list(np.broadcast_shapes(tuple(self.batch_shape), tuple(value.shape[:-3]))),
+            list(self.event_shape),
+        )
         observed = tf.reshape(tf.broadcast_to(value, batch + event) if len(value.shape) > 3 else value, [-1, *event])
 
         def of_block(draws: dict[str, Tensor], index: Tensor) -> Tensor:
@@ -76,28 +85,35 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
         batch, draws, of_block = self._prepare(value)
         count = self.event_shape[0]
         if count == 1:
-            return tf.reshape(tf.reduce_sum(of_block(draws, 0), 1), batch)
+            return tf.reshape(tf.reduce_sum(of_block(_of_block(draws, 0), 0), 1), batch)
 
         # Each block's gradient is taken while its arrays are in the cache, and nothing else is kept.
         def forward(*inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-            def add_block(index: Tensor, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-                total, gradients = value_and_gradients(
-                    lambda *xs: tf.reduce_sum(of_block(dict(zip(draws, xs, strict=True)), index), 1), inputs
-                )
-                return index + 1, [old + new for old, new in zip(sums, [total, *gradients], strict=True)]
+            whole, latent = dict(zip(draws, inputs, strict=True)), [name in LATENT for name in draws]
 
-            zeros = [tf.zeros_like(x) for x in (draws["residual_sd"], *inputs)]
-            _, (total, *gradients) = tf.while_loop(lambda index, _: index < count, add_block, (0, zeros))
-            return total, lambda upstream: [
-                g * (upstream[:, None] if len(g.shape) > 1 else upstream) for g in gradients
+            def add_block(index: Tensor, total: Tensor, sums: list[Tensor]) -> tuple[Tensor, Tensor, list[Tensor]]:
+                value, gradients = value_and_gradients(
+                    lambda *xs: tf.reduce_sum(of_block(dict(zip(draws, xs, strict=True)), index), 1),
+                    list(_of_block(whole, index).values()),
+                )
+                parts = zip(sums, gradients, latent, strict=True)
+                return index + 1, total + value, [old.write(index, x) if own else old + x for old, x, own in parts]
+
+            zeros = [
+                tf.TensorArray(x.dtype, count, element_shape=x[:, 0].shape) if own else tf.zeros_like(x)
+                for x, own in zip(inputs, latent, strict=True)
             ]
+            start = 0, tf.zeros_like(whole["intercept_at_mean"]), zeros
+            _, total, sums = tf.while_loop(lambda index, *_: index < count, add_block, start)
+            gradients = [tf.transpose(x.stack(), [1, 0, 2]) if own else x for x, own in zip(sums, latent, strict=True)]
+            return total, lambda upstream: [g * upstream[(..., *[None] * (len(g.shape) - 1))] for g in gradients]
 
         return tf.reshape(with_gradient(forward, list(draws.values())), batch)
 
     def log_prob_by_subject(self, value: Tensor) -> Tensor:
         """The terms that `log_prob` adds up: [..., blocks, subjects]."""
         batch, draws, of_block = self._prepare(tf.convert_to_tensor(value, tf.float64))
-        return self._over_blocks(lambda index: of_block(draws, index), batch)
+        return self._over_blocks(lambda index: of_block(_of_block(draws, index), index), batch)
 
     def _over_blocks(self, function: Callable[[Tensor], Tensor], batch: list[int]) -> Tensor:
         """`function(index)`, which is [draws, ...], for each block: [*batch, blocks, ...]."""
@@ -107,31 +123,41 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
 
     def _sample_n(self, n: Tensor, seed: Tensor = None) -> Tensor:
         structure, _, _, blocks, _ = self._parts()
-        batch = [int(tf.get_static_value(n)), *self.batch_shape.as_list()]
+        batch = [int(tf.get_static_value(n)), *self.batch_shape]
         draws = self._as_draws(batch)
         seeds = tfp.random.split_seed(seed, tf.constant(self.event_shape[0]))
 
         def of_block(index: Tensor) -> Tensor:
-            return _draw(Terms(structure, draws, blocks.at(index)), seeds[index])
+            return _draw(Terms(structure, _of_block(draws, index), blocks.at(index)), seeds[index])
 
         return tf.stop_gradient(self._over_blocks(of_block, batch))
 
 
+def _of_block(draws: Mapping[str, Tensor], index: Tensor) -> dict[str, Tensor]:
+    return {name: tf.gather(x, index, axis=1) if name in LATENT else x for name, x in draws.items()}
+
+
 def _draw(terms: Terms, seed: Tensor) -> Tensor:
     """One block's outcomes and gaps: [draws, 2, rows]."""
-    structure, values, block = terms
-    seeds = iter(tfp.random.split_seed(seed, 5))
-    draws, rows = terms.zeros().shape
+    (structure, values, block), (draws, rows) = terms, terms.zeros().shape
 
-    def normal(shape: Sequence[int]) -> Tensor:
-        return tf.random.stateless_normal(shape, next(seeds), dtype=tf.float64)
+    def next_seed() -> Tensor:
+        nonlocal seed
+        seed, own = tfp.random.split_seed(seed)
+        return own
 
-    outcome = terms.mean() + terms.draw_latent(normal)[1] + values["residual_sd"][:, None] * normal([draws, rows])
+    def for_rows() -> Tensor:
+        return tf.random.stateless_normal([draws, rows], next_seed(), dtype=tf.float64)
+
+    def for_subjects() -> Tensor:
+        return tf.random.stateless_normal([draws, block.present.shape[0]], next_seed(), dtype=tf.float64)
+
+    outcome = terms.mean() + terms.draw_latent(for_subjects, for_rows)[1] + tf.sqrt(terms.noise()) * for_rows()
     gap = zeros = tf.zeros_like(outcome)
     if structure.hazard is not None:
-        u = terms.by_row(values["frailty_sd"][:, None] * normal([draws, block.present.shape[0]]))
+        u = terms.by_row(values["frailty_sd"][:, None] * for_subjects())
         outcome += terms.association(u)
-        target = -tf.math.log1p(-tf.random.stateless_uniform([draws, rows], next(seeds), dtype=tf.float64)) * tf.exp(-u)
+        target = -tf.math.log1p(-tf.random.stateless_uniform([draws, rows], next_seed(), dtype=tf.float64)) * tf.exp(-u)
         hazard, own, *arguments = terms.hazard()
         gap = hazard.inverse_cumulative_hazard(own, target, *arguments)
         gap = tf.where(block.at_risk > 0, tf.minimum(tf.clip_by_value(gap, 1e-300, 1e300), block.censoring), zeros)

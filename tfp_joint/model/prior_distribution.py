@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfp_joint.backend import Tensor, as_tensors, tf, tfp
-from tfp_joint.model.variables import Piece, Rescaling, Variable
+from tfp_joint.model.variables import Piece, Pooling, Rescaling, Variable
 
 # Each link's function, its inverse, and the log of its derivative.
 _LINKS: dict[str, tuple[Any, Any, Any]] = {
@@ -27,10 +27,12 @@ class Coordinates:
 
     def __init__(self, variable: Variable, earlier: Mapping[str, Tensor]) -> None:
         self.variable = variable
-        self._earlier = {name: earlier[name] for name in (*variable.to_prior.others(), *variable.to_sampler.others())}
+        self._earlier = {name: earlier[name] for name in (*variable.parents(), *variable.to_sampler.others())}
 
     def conditions(self) -> Tensor:
         """Zeros, in the batch shape of the variables that this one's prior depends on."""
+        if pooling := self.variable.pooling:
+            return tf.zeros_like(self._earlier[pooling.sd][..., 0])
         return tf.zeros_like(
             tf.convert_to_tensor(sum(self.variable.to_prior.terms(self._earlier, tf.reduce_sum)), tf.float64)
         )
@@ -42,6 +44,8 @@ class Coordinates:
 
     def rescale(self, rescaling: Rescaling, value: Tensor) -> tuple[Tensor, Tensor]:
         """The value on another scale, [..., size], and the log determinant of that map."""
+        if pooling := self.variable.pooling:
+            return value / (sd := self._earlier[pooling.sd]), -self.variable.size * tf.math.log(sd[..., 0])
         if self.variable.mixing is not None:
             matrix, _, log_determinant = self.variable.mixing
             return tf.reduce_sum(value[..., None] * matrix, -2), log_determinant
@@ -51,6 +55,8 @@ class Coordinates:
 
     def unscale(self, rescaling: Rescaling, x: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse of `rescale`, and its log determinant."""
+        if pooling := self.variable.pooling:
+            return x * (sd := self._earlier[pooling.sd]), self.variable.size * tf.math.log(sd[..., 0])
         if self.variable.mixing is not None:
             _, inverse, log_determinant = self.variable.mixing
             return tf.reduce_sum(x[..., None] * inverse, -2), -log_determinant
@@ -60,6 +66,12 @@ class Coordinates:
 
     def constrain(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The value at the sampler's coordinates, [..., size], and the log determinant of that map."""
+        if self.variable.pooling:
+            sd, spread = self._spreads(self.variable.pooling)
+            mean, stretch = (tf.reduce_mean(x, -1, keepdims=True) for x in (z, sd / spread))
+            return spread * (z - mean) + sd * mean, tf.reduce_sum(tf.math.log(spread), -1) + tf.math.log(
+                stretch[..., 0]
+            )
         parts, log_determinant = [], 0
         for piece, entries in self.split(z):
             link, _, log_slope = _LINKS[piece.link]
@@ -70,8 +82,16 @@ class Coordinates:
 
     def unconstrain(self, value: Tensor) -> Tensor:
         """The inverse of `constrain`."""
+        if self.variable.pooling:
+            sd, spread = self._spreads(self.variable.pooling)
+            mean = tf.reduce_sum(value / spread, -1, keepdims=True) / tf.reduce_sum(sd / spread, -1, keepdims=True)
+            return (value - sd * mean) / spread + mean
         parts = self.split(self.rescale(self.variable.to_sampler, value)[0])
         return tf.concat([_LINKS[p.link][1]((x - p.low) / p.unit) - p.origin for p, x in parts], -1)
+
+    def _spreads(self, pooling: Pooling) -> tuple[Tensor, Tensor]:
+        sd = self._earlier[pooling.sd]
+        return sd, sd / tf.sqrt(1 + pooling.information * sd * sd)
 
 
 class VariablePrior(tfp.distributions.Distribution):  # type: ignore[misc]
@@ -151,4 +171,4 @@ def sample_prior(variables: Sequence[Variable], draws: int, seed: int) -> dict[s
     for index, variable in enumerate(as_tensors(tuple(variables))):
         prior = VariablePrior(Coordinates(variable, values), variable.name)
         values[variable.name] = prior.sample(() if prior.batch_shape.rank else draws, seed=(seed, index))
-    return {name: x.numpy() for name, x in values.items()}
+    return {name: np.asarray(x) for name, x in values.items()}

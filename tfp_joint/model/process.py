@@ -1,6 +1,6 @@
 """A Gaussian process over the lanes of a block: by the Kalman filter where it can be, or else by dense algebra."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tfp_joint.backend import Tensor, tf
@@ -8,8 +8,8 @@ from tfp_joint.components import MarkovProcess, Process, Values
 from tfp_joint.model import kalman
 from tfp_joint.model.layout import Block
 
-Normal = Callable[[Sequence[int]], Tensor]
-"""Gives new standard normal numbers, in a shape."""
+Normal = Callable[[], Tensor]
+"""Gives new standard normal numbers: [draws, rows], or [draws, subjects]."""
 
 DENSE_JITTER = 1e-10  # of the largest variance
 
@@ -68,11 +68,12 @@ class ProcessOnBlock(NamedTuple):
                 DENSE_JITTER * tf.reduce_max(covariance, [1, 2])[:, None] + tf.zeros_like(covariance[:, 0]) + 1e-300
             )
             root = tf.linalg.cholesky(covariance + tf.linalg.diag(jitter))
-            noise = normal(jitter.shape)
+            noise = tf.transpose(self._to_lanes(normal()))
             return self._from_lanes(tf.transpose(tf.linalg.matvec(root, noise)))
         initial, transition, disturbance = self._dynamics(self.process)
         covariances = tf.concat([initial[None], disturbance], 0)
-        noise = normal(covariances[:, 0].shape)
+        noise = tf.stack([self._to_lanes(normal()) for _ in range(initial.shape[0])], 1)
+        noise = tf.concat([noise, noise[:1]], 0)  # the last shock leads to no row
         return self._from_lanes(kalman.propagate(transition, correlate(covariances, noise)))
 
     def _dynamics(self, process: MarkovProcess) -> kalman.Dynamics:

@@ -59,6 +59,18 @@ class Piece(NamedTuple):
     bounds: tuple[float, float] | None  # where the parameter cannot go, if the distribution can
 
 
+class Pooling(NamedTuple):
+    """Effects c with a common SD τ. The pieces are about c/τ.
+
+    The sampler's coordinates z are scaled by each effect's approximate SD given τ and the data, s = (1/τ² + I)^−½,
+    which suits large and small groups alike: c = s·(z − z̄) + τ·z̄. Their mean, which an intercept hides from the
+    data, keeps the scale of the prior.
+    """
+
+    sd: str  # the variable that holds τ
+    information: np.ndarray  # I
+
+
 class Variable(NamedTuple):
     """One scalar or vector of the joint distribution."""
 
@@ -69,6 +81,11 @@ class Variable(NamedTuple):
     to_sampler: Rescaling = UNCHANGED
     # For a vector: a matrix M, its inverse and log|M|. The pieces are about value·M.
     mixing: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    pooling: Pooling | None = None
+
+    def parents(self) -> list[str]:
+        """The variables that its prior depends on."""
+        return [self.pooling.sd] if self.pooling else self.to_prior.others()
 
     @property
     def size(self) -> int:

@@ -152,6 +152,41 @@ def bands(x: str, columns: int, y: str | None = None) -> Draw:
     return draw
 
 
+def forecast(title: str, x: str, y: str, now: float, threshold: float | None) -> Draw:
+    """Each `outcome`, and the bands of a table of forecasts; and below them, the chance of a visit and of survival."""
+
+    def draw(figure: Figure, table: pd.DataFrame) -> None:
+        curve = table.dropna(subset="trajectory_mean")
+        ahead = curve[curve["time"] >= now]
+        chances = {
+            key: label for key, label in (("p_visit", "has come again"), ("survival", "is event-free")) if key in table
+        }
+        axes, *below = figure.subplots(
+            1 + bool(chances), sharex=True, squeeze=False, height_ratios=[3, 1][: 1 + bool(chances)]
+        )[:, 0]
+        for rows, prefix, alpha, label in (
+            (ahead, "", 0.12, "a measurement"),
+            (curve, "trajectory_", 0.3, "the trajectory"),
+        ):
+            band = rows["time"], rows[f"{prefix}q2.5"], rows[f"{prefix}q97.5"]
+            axes.fill_between(*band, color=COLOURS[0], alpha=alpha, linewidth=0, label=f"95% for {label}")
+        axes.plot(curve["time"], curve["trajectory_mean"], color=COLOURS[0])
+        axes.scatter(table["time"], table["outcome"], color="black", s=10, zorder=3, label="measured")
+        axes.axvline(now, color=GREY, linewidth=1)
+        if threshold is not None:
+            axes.axhline(threshold, color=COLOURS[1], linestyle="--", linewidth=1, label="threshold")
+        axes.set(title=short(title, 60), ylabel=short(y))
+        for lower in below:
+            for (key, label), colour in zip(chances.items(), COLOURS[2:], strict=False):
+                lower.plot(ahead["time"], ahead[key], color=colour, label=label)
+            lower.set(ylim=(-0.03, 1.03), ylabel="Probability")
+        for each in (axes, *below):
+            each.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        [axes, *below][-1].set_xlabel(short(x))
+
+    return draw
+
+
 def envelope(x: str, y: str, reference: tuple[float, float] | None = None, *, log: bool = False) -> Draw:
     """The second column against the first, with a band from `low` to `high`, and perhaps a line of (level, slope)."""
 

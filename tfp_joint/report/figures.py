@@ -18,7 +18,15 @@ from tfp_joint.results.summary import as_scalars
 SECTIONS = {
     "The cohort": ("trajectories", "gaps"),
     "Estimates": ("forest", "population", "subjects"),
-    "Does the model fit?": ("residuals", "normality", "preceding_gap", "variogram", "gap_fit", "predictive"),
+    "Does the model fit?": (
+        "residuals",
+        "normality",
+        "preceding_gap",
+        "variogram",
+        "gap_fit",
+        "terminal_fit",
+        "predictive",
+    ),
     "Did the sampler work?": ("ranks", "priors"),
 }
 NAMES = [name for names in SECTIONS.values() for name in names]
@@ -35,9 +43,7 @@ class Gallery:
         if not identify:
             order = pd.unique(np.r_[self._six, np.arange(len(self._names))])
             self._names = np.array([f"example {i + 1}" for i in np.argsort(order)])
-        data = fit.spec.data
-        since = "the origin" if data.time_origin else "the first visit"
-        self.time = data.time if np.isnan(self.cohort.origin).all() else f"{data.time_unit.title()} since {since}"
+        self.time = fit.posterior.time_label
 
     def chart(self, name: str) -> Chart:
         """The figure of this name, which the fit must have."""
@@ -125,7 +131,9 @@ class Gallery:
         residuals = self.fit.assessment.rows["leave_out_residual"].dropna()
         normal = np.linspace(-1, 1, 41) * -special.ndtri(min(0.25, 2 / len(residuals)))
         table = pd.DataFrame({"normal": normal, "residual": np.quantile(residuals, special.ndtr(normal))})
-        caption = "The same residuals. Ends that leave the line mean heavy tails or skew, which a transform may cure."
+        caption = "The same residuals. Ends that leave the line call for a transform, or for `residual: student_t`."
+        if self.fit.spec.longitudinal.residual == "student_t":
+            caption = "The same residuals, each scaled by its own precision, so normal if the t has the right tails."
         return "Are the errors normal?", caption, table, charts.envelope("Normal quantile", "Residual", (0, 1)), 3
 
     def _preceding_gap(self) -> tuple[object, ...]:
@@ -146,7 +154,19 @@ class Gallery:
             return None
         caption = "The points follow the line if the hazard has the right shape. If not, try the spline hazard."
         draw = charts.envelope("Cumulative hazard that the model gives a gap", "Observed cumulative hazard", (0, 1))
-        return "Distribution of the gaps", caption, checks.gap_survival(self.fit.assessment, self.cohort), draw, 3
+        at_risk = self.cohort.gap > 0
+        table = checks.cox_snell(
+            self.fit.assessment.kept["cumulative_hazard"][:, at_risk], self.cohort.completed[at_risk]
+        )
+        return "Distribution of the gaps", caption, table, draw, 3
+
+    def _terminal_fit(self) -> tuple[object, ...] | None:
+        if self.cohort.ending is None:
+            return None
+        caption = "The points follow the line if the terminal hazard has the right shape and links."
+        draw = charts.envelope("Cumulative hazard that the model gives a subject", "Observed cumulative hazard", (0, 1))
+        table = checks.cox_snell(self.fit.assessment.kept["terminal_hazard"], self.cohort.ending.cause > 0, 2)
+        return "Distribution of the terminal times", caption, table, draw, 3
 
     def _predictive(self) -> tuple[object, ...]:
         table, draw = (

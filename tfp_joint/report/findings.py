@@ -63,6 +63,8 @@ def findings(gallery: Gallery) -> Iterator[str]:
         )
     if "median gap" in visits.index:
         yield f"A typical subject's median time between visits is {_estimate(visits.loc['median gap'])}."
+    for _, row in gallery.effects.terminal.iterrows():
+        yield f"Terminal event, {row['quantity']}, {row['contrast']}: {_estimate(row)}."
 
 
 def cautions(gallery: Gallery) -> Iterator[str]:
@@ -101,6 +103,9 @@ def cohort_table(gallery: Gallery) -> pd.DataFrame:
         "Gap between visits": quartiles(cohort.scales.gaps),
         gallery.outcome: quartiles(cohort.outcome),
     }
+    for index, cause in enumerate(gallery.fit.spec.terminal, 1):
+        assert cohort.ending is not None
+        rows[f"Subjects with {cause.name or 'the terminal event'}"] = f"{(cohort.ending.cause == index).sum():,}"
     read = {name for x in gallery.fit.posterior.recipe.factors.values() for name in x.columns()}
     for (name, _), column in cohort.columns.items():
         counts = pd.Series(column.take(first).to_pandas()).value_counts(sort=False).sort_index()

@@ -50,6 +50,11 @@ def write_report(fit: Fit, path: Path, *, figures: bool, identify: bool) -> Path
                     "Hazard ratios are at the median gap. Above one, the next visit comes sooner.",
                 ),
                 (
+                    effects.terminal,
+                    "Terminal event",
+                    "Each with the others held still. Above one, the event comes sooner.",
+                ),
+                (
                     fit.summary().reset_index(),
                     "Parameters",
                     "Posterior mean, SD and 95% interval, and the sampler's diagnostics.",
@@ -78,7 +83,8 @@ def write_report(fit: Fit, path: Path, *, figures: bool, identify: bool) -> Path
     }
     if not fit.diagnostics.passed:  # before anything that it casts doubt on
         sections["Findings"].insert(0, sections["Findings"].pop(1))
-    title = f"{'Joint' if spec.visits else 'Mixed'} model of {gallery.outcome}{' and visit times' * bool(spec.visits)}"
+    others = " and visit times" * bool(spec.visits) + " and a terminal event" * bool(spec.terminal)
+    title = f"{'Joint' if others else 'Mixed'} model of {gallery.outcome}{others}"
     written = write_page(title, sections, path, str if identify else partial(findings.without_identifiers, spec=spec))
     for chart in [x for found in drawn.values() for x in found] if figures else ():
         chart.save(path.parent / "figures")
@@ -96,14 +102,23 @@ def write_comparison(comparison: Comparison, path: Path) -> Path:
     ranking = (
         pd.DataFrame(behind).reset_index(names="label").assign(panel="Difference in elpd_loo from the best", null=0)
     )
-    totals = comparison.estimates[comparison.estimates["parameter"].str.startswith("total[")]
+    totals = comparison.with_gee().loc[lambda x: x["parameter"].str.startswith("total[")]
     totals = totals[totals["parameter"].isin(totals["parameter"].unique()[:12])].rename(
         columns={"parameter": "panel", "model": "label"}
     )
     height = 0.9 + 0.28 * len(comparison)
     rows = -(-totals["panel"].nunique() // 2)
     drawn = [
-        image(charts.Chart(name, title, caption, x.assign(colour=x["label"].map(joint)), charts.forest(), size))
+        image(
+            charts.Chart(
+                name,
+                title,
+                caption,
+                x.assign(colour=x["label"].map(lambda name: joint.get(name, 2))),
+                charts.forest(),
+                size,
+            )
+        )
         for name, title, caption, x, size in (
             (
                 "ranking",

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from tfp_joint.components.registry import registered
-from tfp_joint.errors import PluginError, printable, raise_all
+from tfp_joint.errors import JointModelError, PluginError, printable, raise_all
 from tfp_joint.results.diagnostics import Diagnostics
 from tfp_joint.results.storage import read_tree, write_folder
 from tfp_joint.results.summary import COLUMNS
@@ -24,6 +24,10 @@ if TYPE_CHECKING:  # these are imported when first used, so that reading a fit s
     from tfp_joint.analysis.assessment import Assessment
     from tfp_joint.analysis.effects import Effects
     from tfp_joint.analysis.posterior import Posterior
+    from tfp_joint.prediction.forecast import Forecast
+    from tfp_joint.prediction.history import Data
+    from tfp_joint.prediction.request import Overrides
+    from tfp_joint.prediction.validation import Validation
 
 
 class Fit:
@@ -106,6 +110,60 @@ class Fit:
         from tfp_joint.analysis.effects import effects
 
         return effects(self.posterior, by)
+
+    def predict(
+        self,
+        frame: "Data | None" = None,
+        horizon: float | None = None,
+        *,
+        at: "Data | None" = None,
+        now: float | str | None = None,
+        threshold: float | None = None,
+        decline: float | None = None,
+        original_scale: bool = False,
+        overrides: "Overrides" = (),
+    ) -> "Forecast":
+        """Forecast each subject's trajectory, measurements, next visit and survival.
+
+        Args:
+            frame: The subjects' histories, as a frame or a file like the fitted one. By default, the fitted subjects.
+            horizon: How far ahead to forecast, in the units of time.
+            at: In place of a horizon, a table of the subjects and times to predict, and any covariates then.
+            now: Until when the history is known: a time, a date or `last_visit`. By default, the end of follow-up.
+            threshold: Adds the probability of being below it.
+            decline: Adds the probability that the trajectory falls faster than this, from now to each time.
+            original_scale: Whether to undo the outcome's transform, for the results and for those two numbers.
+            overrides: Keys of `data` that differ for these files, as for `load_spec`.
+        """
+        from tfp_joint.prediction.forecast import predict, wanted_of
+
+        if (horizon is None) == (at is None):
+            raise JointModelError("Give either a horizon, or the rows to predict with `at`.")
+        wanted = wanted_of(self.posterior, threshold, decline, original_scale)
+        found = predict(self.posterior, frame, float(horizon or 0) if at is None else at, now, wanted, overrides)
+        found.warnings += self._doubts()
+        return found
+
+    def validate(
+        self,
+        frame: "Data",
+        landmark: float,
+        horizon: float | Sequence[float] | None = None,
+        *,
+        overrides: "Overrides" = (),
+    ) -> "Validation":
+        """Score forecasts for held-out subjects, from what was known of them at the `landmark` time.
+
+        Several horizons end the bands of time that are scored. One, or none, is cut into four.
+        """
+        from tfp_joint.prediction.validation import validate
+
+        found = validate(self.posterior, frame, landmark, horizon, overrides)
+        found.warnings += self._doubts()
+        return found
+
+    def _doubts(self) -> list[str]:
+        return [] if self.diagnostics.passed else ["The fit failed its diagnostics, so do not rely on its forecasts."]
 
     def subject_effects(self) -> pd.DataFrame:
         """Each subject's random effects and frailty, a row for each."""

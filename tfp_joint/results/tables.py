@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -68,6 +69,17 @@ def as_csv(table: pd.DataFrame) -> str:
 
     text = {name: x.map(inert) for name, x in table.items() if not pd.api.types.is_numeric_dtype(x)}
     return str(table.assign(**text).rename(columns=inert).to_csv(index=False, lineterminator="\n"))
+
+
+def check_csv(path: str | os.PathLike[str], *, force: bool, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse now a name that is not for CSV, or a file that must not be replaced."""
+    path = Path(path)
+    if path.suffix.lower() != ".csv":
+        raise StorageError(f"The table is written as CSV, so end {path} in .csv.")
+    if path.exists() and any(x and x.exists() and path.samefile(x) for x in inputs):
+        raise StorageError(f"{path} is an input. Choose another name.")
+    if path.exists() and not force:
+        raise StorageError(f"{path} exists. Choose another name, or replace it with --force.")
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> Path:

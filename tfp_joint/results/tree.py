@@ -11,6 +11,7 @@ import xarray as xr
 from tfp_joint.data.cohort import Cohort, find_scales
 from tfp_joint.data.column import Column
 from tfp_joint.data.design import Design
+from tfp_joint.data.ending import Ending
 from tfp_joint.data.panel import ColumnKey
 from tfp_joint.data.recipe import Encoding
 from tfp_joint.model.blueprint import Blueprint
@@ -35,6 +36,7 @@ def build_tree(
     sample_stats: Mapping[str, np.ndarray],
     summary: pd.DataFrame,
     attributes: Mapping[str, object],
+    checkpoint: Mapping[str, np.ndarray],
 ) -> xr.DataTree:
     """A fit from draws of the joint distribution's variables. `attributes` are stored as JSON."""
     import arviz_base
@@ -51,6 +53,7 @@ def build_tree(
     tree["centred_posterior"] = xr.Dataset(
         {name: (("chain", "draw", f"{name}_entry")[: x.ndim], x) for name, x in values.items()}
     )
+    tree["checkpoint"] = as_dataset(checkpoint)
     tree["summary"] = xr.Dataset(
         {name: ("parameter", column.to_numpy()) for name, column in summary.items()}, {"parameter": list(summary.index)}
     )
@@ -71,6 +74,8 @@ def build_tree(
             constant[f"{name}_design"] = xr.DataArray(
                 design.matrix, {f"{name}_column": list(design.labels)}, ("row", f"{name}_column")
             )
+    for name, x in cohort.ending._asdict().items() if cohort.ending else ():
+        constant[f"terminal_{name}"] = "subject_index", x
     if cohort.visits.labels and cohort.in_association:
         constant["in_association"] = ("association", "visits_column"), np.array(cohort.in_association)
     tree["constant_data"] = constant
@@ -89,6 +94,11 @@ def build_tree(
     }
     tree.attrs = {"format_version": FORMAT_VERSION, **as_json}
     return tree
+
+
+def as_dataset(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """Arrays whose axes have no meaning to share."""
+    return xr.Dataset({name: ([f"axis_{i}_of_{n}" for i, n in enumerate(x.shape)], x) for name, x in arrays.items()})
 
 
 def _name(key: Key) -> str:
@@ -118,6 +128,7 @@ def read_cohort(tree: xr.DataTree) -> Cohort:
     associations = sum(key[0] == "association" for key in designs)
     return Cohort(
         **rows,
+        ending=Ending(*(stored[f"terminal_{x}"] for x in Ending._fields)) if "terminal_time" in stored else None,
         ids=stored["subject_id"].astype(object),
         opens_visit=stored["opens_visit"],
         designs=designs,

@@ -1,6 +1,5 @@
 """What to simulate: a model, values of its variables, and where its subjects come from."""
 
-import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,19 +14,16 @@ from tfp_joint.data.cells import DAYS
 from tfp_joint.data.column import Column
 from tfp_joint.data.expressions import Evaluator
 from tfp_joint.data.panel import ColumnKey
-from tfp_joint.data.plan import END, ORIGIN, TIME
-from tfp_joint.errors import SpecError, TermError, listing, raise_all, suggest
+from tfp_joint.data.plan import END, ENTRY, EXIT, ORIGIN, TIME
+from tfp_joint.data.transform import Transform
+from tfp_joint.errors import SpecError, listing, raise_all, suggest
 from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.results.summary import as_scalars
+from tfp_joint.simulation.ending import column_of, event_columns
 from tfp_joint.spec import Data, Spec
 from tfp_joint.spec.simulation import Draw
-from tfp_joint.spec.terms import arguments_of, function_of, parse_expression
 
 PILOT_SUBJECTS, PILOT_VISITS = 2000, 12
-_INVERSES: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
-    **{None: np.positive, "I": np.positive, "log": np.exp, "log2": np.exp2, "log10": partial(np.power, 10.0)},
-    **{"log1p": np.expm1, "sqrt": np.square},
-}
 
 Random = np.random.Generator
 
@@ -39,6 +35,8 @@ class Subjects(NamedTuple):
     start: np.ndarray
     end: np.ndarray
     origin: np.ndarray
+    entry: np.ndarray  # and, for a terminal event, from when to when it would be recorded
+    exit: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ class Generator:
         rates: How fast columns move with time.
         fresh: The columns that are drawn at every visit.
         gaps: Draws gaps, for a model with no visit hazard.
+        drawn_groups: Whether each table has new group effects, in place of those in `values`.
     """
 
     blueprint: Blueprint
@@ -62,27 +61,14 @@ class Generator:
     rates: Mapping[ColumnKey, float]
     fresh: Mapping[ColumnKey, Draw]
     gaps: Callable[[Random, int], np.ndarray]
+    drawn_groups: bool = False
 
     def __post_init__(self) -> None:
         _outcome(self.blueprint.spec)
 
-    def as_column(self, outcome: np.ndarray) -> np.ndarray:
-        """The values of the column behind these outcomes."""
-        return _INVERSES[_outcome(self.blueprint.spec)[1]](outcome)
 
-
-def _outcome(spec: Spec) -> tuple[str, str | None]:
-    """The outcome's column, and the function of it that is modelled."""
-    try:
-        node = parse_expression(spec.longitudinal.outcome, str).node
-    except TermError:  # a column whose name is no term
-        return spec.longitudinal.outcome, None
-    inner = arguments_of(node).get("x") if isinstance(node, ast.Call) else node
-    if not isinstance(inner, ast.Name) or function_of(node) not in _INVERSES:
-        raise SpecError(
-            f"{spec.locate('longitudinal', 'outcome')}: to simulate, it must be a column, or its log or root."
-        )
-    return inner.id, function_of(node)
+def _outcome(spec: Spec) -> Transform:
+    return Transform.of(spec, "to simulate")
 
 
 def draw(what: Draw, random: Random, size: int) -> np.ndarray:
@@ -105,11 +91,16 @@ def from_cohort(blueprint: Blueprint, values: dict[str, np.ndarray], size: int |
     """
     cohort, data = blueprint.cohort, blueprint.spec.data
     first, spans = np.searchsorted(cohort.subject, np.arange(len(cohort.ids))), np.bincount(cohort.subject, cohort.gap)
-    rates, expressions = cohort.panel(data.min_gap).rates(), cohort.recipe(blueprint.spec).plan.expressions
-    timing = {name for key in (TIME, END, ORIGIN) if key in expressions for name in expressions[key].columns()}
+    rates, expressions = cohort.rates(data.min_gap), cohort.recipe(blueprint.spec).plan.expressions
+    timing = {
+        name for key in (TIME, END, ORIGIN, EXIT, ENTRY) if key in expressions for name in expressions[key].columns()
+    }
+    # Only those who had no event show when follow-up would have ended.
+    entry, exit_, cause = cohort.ending or np.zeros((3, len(first)))
+    donors = np.flatnonzero(cause == 0) if not cause.all() else np.argsort(exit_)[-1:]
 
     def subjects(random: Random, size: int) -> Subjects:
-        chosen, days = random.integers(len(first), size=size), random.integers(1, 366, size)
+        chosen, days = donors[random.integers(len(donors), size=size)], random.integers(1, 366, size)
         columns = {}
         for key, column in cohort.columns.items():
             together = key[0] in timing or column.kind == "date"
@@ -121,7 +112,8 @@ def from_cohort(blueprint: Blueprint, values: dict[str, np.ndarray], size: int |
         evaluate = Evaluator(size, lambda name, _: columns[name, False], DAYS[data.time_unit], lambda: origin)
         start = evaluate.number(evaluate(expressions[TIME].node))
         end = evaluate.number(evaluate(expressions[END].node)) if END in expressions else np.nan
-        return Subjects(columns, start, np.where(np.isnan(end), start + spans[chosen], end), origin)
+        end = np.where(np.isnan(end), exit_[chosen] if cohort.ending else start + spans[chosen], end)
+        return Subjects(columns, start, end, origin, entry[chosen], exit_[chosen])
 
     return Generator(
         blueprint, values, size or len(first), subjects, rates, {}, lambda x, n: x.choice(cohort.scales.gaps, n)
@@ -143,7 +135,9 @@ class _Stated:
         self.spec, self.about = spec, spec.simulation
         end = spec.data.follow_up_end
         self._end = end if end and end != "last_visit" and not end.replace(".", "", 1).isdigit() else None
-        if taken := {spec.data.subject, spec.data.time, self._end, _outcome(spec)[0]} & self.about.covariates.keys():
+        self._entry, self._exit = (column_of(spec, key) if spec.terminal else None for key in ("entry", "time"))
+        self._events, own = event_columns(spec), {spec.data.subject, spec.data.time, _outcome(spec).column}
+        if taken := {*own, self._end, self._entry, self._exit, *self._events} & self.about.covariates.keys():
             raise SpecError(
                 f"{spec.locate('simulation', 'covariates')}: {listing(taken)} comes from the model. Remove it."
             )
@@ -169,16 +163,25 @@ class _Stated:
             raise SpecError(
                 f"{self.spec.locate('simulation', 'follow_up')}: it must end at `data.follow_up_end`, {given}."
             )
-        columns = {self.spec.data.time: Column(start)} | ({self._end: Column(end)} if self._end else {})
+        columns = {self.spec.data.time: Column(start)}
+        columns |= {name: Column(x) for name, x in ((self._entry, start), (self._end, end), (self._exit, end)) if name}
+        columns |= {name: x.take(np.arange(size) % len(x.values)) for name, x in self._events.items()}
         for name, x in self.about.covariates.items():
             columns[name] = Column(draw(x, random, size), "label" if x.levels else "number", tuple(x.levels or ()))
-        columns[_outcome(self.spec)[0]] = Column(np.full(size, np.nan))
-        return Subjects({(name, False): x for name, x in columns.items()}, start, end, np.full(size, np.nan))
+        columns[_outcome(self.spec).column] = Column(np.full(size, np.nan))
+        return Subjects(
+            {(name, False): x for name, x in columns.items()},
+            start,
+            end,
+            np.full(size, np.nan),
+            np.maximum(start, 0),
+            end,
+        )
 
     def pilot(self) -> pd.DataFrame:
         """A table with these covariates, gaps of many sizes and an arbitrary outcome."""
         random, who = np.random.default_rng(0), np.repeat(np.arange(PILOT_SUBJECTS), PILOT_VISITS)
-        columns, start, end, _ = self.subjects(random, PILOT_SUBJECTS)
+        columns, start, end, *_ = self.subjects(random, PILOT_SUBJECTS)
         shares = np.cumsum(random.gamma(0.7, size=(PILOT_SUBJECTS, PILOT_VISITS)), 1)
         elapsed = ((shares - shares[:, :1]) / (shares[:, -1:] - shares[:, :1]) * (end - start)[:, None]).ravel()
         table = {self.spec.data.subject: who}
@@ -187,7 +190,7 @@ class _Stated:
             if (about := self.about.covariates.get(name)) and about.each_visit:
                 values = draw(about, random, len(who))
             table[name] = column._replace(values=values).to_pandas()  # type: ignore[assignment]
-        return pd.DataFrame(table | {_outcome(self.spec)[0]: random.lognormal(size=len(who))})
+        return pd.DataFrame(table | {_outcome(self.spec).column: random.lognormal(size=len(who))})
 
 
 def for_simulated_data(spec: Spec) -> Spec:
@@ -209,7 +212,14 @@ def from_spec(spec: Spec, size: int | None = None) -> Generator:
     fresh = {(name, False): x for name, x in stated.about.covariates.items() if x.each_visit}
     values = _values(blueprint, stated.about.parameters)
     return Generator(
-        blueprint, values, size or stated.about.subjects, stated.subjects, rates, fresh, partial(stated.positive, "gap")
+        blueprint,
+        values,
+        size or stated.about.subjects,
+        stated.subjects,
+        rates,
+        fresh,
+        partial(stated.positive, "gap"),
+        True,
     )
 
 
@@ -221,6 +231,7 @@ def _values(blueprint: Blueprint, given: Mapping[str, float]) -> dict[str, np.nd
         blueprint.labels,
         partial(blueprint.spec.locate, "simulation", "parameters"),
     )
+    effects = {name: 0 * shapes.pop(name) for _, name in blueprint.structure.groups}
     names = {"".join(name.split()): name for name in as_scalars(shapes, labels)}
     problems = [
         f"{place(x)}: the model has no such parameter. {suggest(x, names.values())}"
@@ -245,7 +256,7 @@ def _values(blueprint: Blueprint, given: Mapping[str, float]) -> dict[str, np.nd
         if set(own) <= given.keys()
     }
     try:
-        values = blueprint.unreport(reported)
+        values = blueprint.unreport(reported | effects)
     except (np.linalg.LinAlgError, KeyError):
         raise SpecError(f"{place()}: these correlations are impossible, or a vector is given on two scales.") from None
     for variable in blueprint.variables:

@@ -2,43 +2,57 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tfp_joint import limits
-from tfp_joint.backend import Tensor, as_tensors, tf
+from tfp_joint.backend import Tensor, as_tensors
 from tfp_joint.data.panel import ColumnKey, Panel
+from tfp_joint.data.plan import END
 from tfp_joint.data.timeline import Timeline
+from tfp_joint.data.transform import Transform
 from tfp_joint.errors import SpecError
 from tfp_joint.inference.target import run_compiled
+from tfp_joint.model.follow_up import FollowUp
 from tfp_joint.model.layout import Table, is_dense, single_block
-from tfp_joint.model.likelihood import Terms
+from tfp_joint.model.terms import Terms
+from tfp_joint.simulation.ending import Mortality, recorded
 from tfp_joint.simulation.generator import Generator, Random, draw
 from tfp_joint.simulation.paths import Path
 from tfp_joint.spec.terms import HISTORY
 
 BATCH, DENSE_BATCH = 50_000, 500  # subjects at a time
 CHUNK = 2048  # the most gaps in one compiled call
+ATTEMPTS = 1000  # at latent effects with which a subject survives to entry
 PATIENCE = 50  # visits over which a subject's rate is judged
+
+Columns = dict[ColumnKey, np.ndarray]
+Visit = tuple[np.ndarray, np.ndarray, Columns]
+"""Who, when, and their columns."""
 
 
 def simulate_table(generator: Generator, seed: Any) -> pd.DataFrame:
     """A visit table, with ids from 1."""
     random, batch = np.random.default_rng(seed), DENSE_BATCH if is_dense(generator.blueprint) else BATCH
-    parts, rows = [], 0
+    blueprint, values, parts, rows = generator.blueprint, dict(generator.values), [], 0
+    for variable in blueprint.variables:
+        if variable.pooling and generator.drawn_groups:
+            values[variable.name] = values[variable.pooling.sd] * random.standard_normal(variable.size)
     for first in range(0, generator.size, batch):
-        cohort = _Cohort(generator, random, min(batch, generator.size - first))
-        for who, columns in cohort.visits():
-            parts.append((first + who, columns))
-            if (rows := rows + len(who)) > limits.ROWS:
+        cohort, visits = _Cohort(replace(generator, values=values), random, min(batch, generator.size - first)), []
+        for visit in cohort.visits():
+            visits.append(visit)
+            if (rows := rows + len(visit[0])) > limits.ROWS:
                 raise SpecError(
                     f"The simulated table is past the limit of {limits.ROWS:,} rows. Ask for fewer subjects."
                 )
+        parts += [(first + who, columns) for who, columns in cohort.finish(visits)]
     ids = np.concatenate([who for who, _ in parts])
     order = np.argsort(ids, kind="stable")
-    table: dict[str, object] = {generator.blueprint.spec.data.subject: ids[order] + 1}
+    table: dict[str, object] = {blueprint.spec.data.subject: ids[order] + 1}
     for key, column in cohort.subjects.columns.items():
         table.setdefault(key[0], column._replace(values=np.concatenate([x[key] for _, x in parts])[order]).to_pandas())
     found = pd.DataFrame(table)
@@ -62,14 +76,21 @@ class _Cohort:
         self._values = as_tensors({name: np.asarray(x)[None] for name, x in generator.values.items()})
         self._looks_back = any(x.calls(*HISTORY) for x in self._recipe.factors.values())
         self._chunk = min(CHUNK, 2 ** math.ceil(math.log2(size)))
+        self._inverse = Transform.of(blueprint.spec, "to simulate").inverse
+        self._latent = self._draw_latent(size)
+        self._exit, self._cause = self.subjects.exit.copy(), np.zeros(size, int)
 
-    def visits(self) -> Iterator[tuple[np.ndarray, dict[ColumnKey, np.ndarray]]]:
-        """Everyone's first visit, then the second of those who have one, and so on: who they are, and their columns."""
-        generator, random, (first, start, end, _) = self.generator, self.random, self.subjects
-        spec, own = self.blueprint.spec, self.blueprint.cohort.outcome_column
+    def _draw_latent(self, size: int) -> np.ndarray:
+        """The frailty, and then each standardised random effect: [1 + effects, subjects]."""
+        latent = self.random.standard_normal((1 + len(self.blueprint.labels.get("random_sd", ())), size))
+        latent[0] *= self.generator.values.get("frailty_sd", 0)
+        return latent
+
+    def visits(self) -> Iterator[Visit]:
+        """Everyone's first visit, then the second of those who have one, and so on."""
+        generator, random, (first, start, end, _, entry, _) = self.generator, self.random, self.subjects
+        spec, own, values = self.blueprint.spec, self.blueprint.cohort.outcome_column, generator.values
         who, times, past = np.arange(len(start)), start[:, None], {key: np.zeros((len(start), 0)) for key in first}
-        frailty = generator.values.get("frailty_sd", 0) * random.standard_normal(len(who))
-        standard = random.standard_normal((len(self.blueprint.labels.get("random_sd", ())), len(who)))
         process = spec.longitudinal.random_effects.process
         path = process and Path(process, random)
         while len(who):
@@ -77,48 +98,89 @@ class _Cohort:
             now = {key: x.values[who] + generator.rates.get(key, 0) * (time - start[who]) for key, x in first.items()}
             now |= {key: draw(x, random, size) for key, x in generator.fresh.items()}
             now |= {key: np.full(size, np.nan) for key in first if key[0] == own}
-            terms = self._terms(who, times, past, now)
-            outcome = terms.mean() + generator.values["residual_sd"] * random.standard_normal(size)
-            for column, row in zip(terms.random_columns(), terms.random_factor(), strict=True):
-                outcome += column * sum(x * standard[j, who] for j, x in enumerate(row))
+            if spec.terminal and times.shape[1] == 1:
+                self._survive_to_entry(now)
+            terms, (frailty, *standard) = self._terms(who, self._panel(who, times, past, now)), self._latent[:, who]
+            error = (
+                random.standard_t(values["residual_df"], size)
+                if "residual_df" in values
+                else random.standard_normal(size)
+            )
+            outcome = terms.mean() + values.get("residual_sd", 0) * error
+            outcome += sum(x * s for x, s in zip(terms.loadings(), standard, strict=True))
             if path and (part := terms.structure.process):
-                outcome += path.advance(terms.of(part), terms.block.time.numpy())
-            outcome += terms.association(tf.constant(frailty[None, who]))
-            with np.errstate(over="ignore"):
-                now |= {key: generator.as_column(outcome.numpy()[0]) for key in first if key[0] == own}
+                outcome += path.advance(terms.of(part), np.asarray(terms.block.time))
+            outcome += terms.association(as_tensors(frailty[None]))
+            now |= {key: self._inverse(np.asarray(outcome)[0]) for key in first if key[0] == own}
             if not all(np.isfinite(x).all() for key, x in now.items() if key[0] == own):
                 raise SpecError(
                     f"{spec.locate('simulation', 'parameters')}: these values give an outcome that is not finite."
                 )
-            yield who, now
+            yield who, time, now
 
             if self.blueprint.cohort.outcome_drives_visits:
-                terms = self._terms(who, times, past, now)
-            gap = self._gaps(terms, frailty[who]) if spec.visits else generator.gaps(random, size)
+                terms = self._terms(who, self._panel(who, times, past, now))
+            gap = self._gaps(terms, frailty) if spec.visits else generator.gaps(random, size)
             stay = time + gap < end[who]
-            if self._looks_back:
-                past = {key: np.c_[x, now[key]][stay] for key, x in past.items()}
+            if spec.terminal:
+                since, until = np.maximum([time, np.where(stay, time + gap, self._exit[who])], entry[who])
+                ends, self._cause[who] = self._mortality(who, self._panel(who, times, past, now)).draw(since, until, random)
+                self._exit[who] = np.where(self._cause[who], ends, self._exit[who])
+                stay &= self._cause[who] == 0
+            keep = self._looks_back or (spec.terminal and times.shape[1] == 1)
+            past = {key: (np.c_[x, now[key]] if keep else x)[stay] for key, x in past.items()}
             who, times = who[stay], np.c_[times, time + gap][stay]
             if path:
                 path.keep(stay)
             self._check_rate(times, end[who])
 
-    def _terms(
-        self, who: np.ndarray, times: np.ndarray, past: dict[ColumnKey, np.ndarray], now: dict[ColumnKey, np.ndarray]
-    ) -> Terms:
+    def finish(self, visits: list[Visit]) -> Iterator[tuple[np.ndarray, Columns]]:
+        """The visits with their terminal columns, and without any that those put after the end of follow-up."""
+        spec, subjects, final, end = self.blueprint.spec, self.subjects, {}, self.subjects.end
+        if spec.terminal:
+            final = recorded(self.blueprint, self._exit, self._cause, subjects.origin)
+            if END in (expressions := self._recipe.plan.expressions):
+                who, time, now = visits[0]
+                evaluate = self._panel(who, time[:, None], {}, now | final).evaluator(spec.data)
+                end = evaluate.number(evaluate(expressions[END].node))
+        for who, time, columns in visits:
+            kept = ~(time > end[who])
+            yield who[kept], {key: (final[key][who] if key in final else x)[kept] for key, x in columns.items()}
+
+    def _mortality(self, who: np.ndarray, panel: Panel) -> Mortality:
+        def features(terms: Terms) -> list[np.ndarray]:
+            u, *standard = self._latent[:, None, who]
+            return [u, *map(np.asarray, terms.weights_at(as_tensors(u))), *standard]
+
+        return Mortality(FollowUp(self.blueprint, self._recipe, panel, self.generator.rates), self._values, features)
+
+    def _survive_to_entry(self, first: Columns) -> None:
+        """Those who would have had the event before entry get other latent effects, until they do not."""
+        who, (_, start, _, _, entry, _) = np.flatnonzero(self.subjects.entry), self.subjects
+        for _ in range(ATTEMPTS):
+            if not len(who):
+                return
+            panel = self._panel(who, start[who, None], {}, {key: x[who] for key, x in first.items()})
+            who = who[~self._mortality(who, panel).survive(entry[who], self.random)]
+            self._latent[:, who] = self._draw_latent(len(who))
+        raise SpecError(f"{self.blueprint.spec.locate('simulation', 'parameters')}: hardly anyone survives to entry.")
+
+    def _panel(self, who: np.ndarray, times: np.ndarray, past: Columns, now: Columns) -> Panel:
+        """The latest visit, after those that are kept in `past`: all, the first, or none."""
+        values = {key: np.c_[past[key], x] if past else x[:, None] for key, x in now.items()}
+        depth = next(iter(values.values())).shape[1]
+        subject, time = np.repeat(np.arange(len(who)), depth), np.c_[times[:, : depth - 1], times[:, -1]].ravel()
+        timeline = Timeline(subject, time, self.blueprint.spec.data.min_gap, np.zeros(0, complex))
+        columns = {key: x._replace(values=values[key].ravel()) for key, x in self.subjects.columns.items()}
+        return Panel(columns, timeline, lambda: self.subjects.origin[who][subject])
+
+    def _terms(self, who: np.ndarray, panel: Panel) -> Terms:
         """The model at the latest visit."""
-        depth = times.shape[1] if self._looks_back else 1
-        subject = np.repeat(np.arange(len(who)), depth)
-        timeline = Timeline(subject, times[:, -depth:].ravel(), self.blueprint.spec.data.min_gap, np.zeros(0, complex))
-        columns = {
-            key: x._replace(values=np.c_[past[key], now[key]].ravel() if self._looks_back else now[key])
-            for key, x in self.subjects.columns.items()
-        }
-        panel = Panel(columns, timeline, lambda: self.subjects.origin[who][subject])
-        designs = self._recipe.designs(panel, slice(depth - 1, None, depth))
+        depth = len(panel.timeline.time) // len(who)
+        latest = slice(depth - 1, None, depth)
         # The outcome is empty until it is drawn, and what reads it plays no part in drawing it.
-        designs = {key: np.where(np.isnan(x), 0, x) for key, x in designs.items()}
-        table = Table.apart(times[:, -1], times[:, -1] - times[:, 0], designs)
+        designs = {key: np.where(np.isnan(x), 0, x) for key, x in self._recipe.designs(panel, latest).items()}
+        table = Table.apart(time := panel.timeline.time[latest], time - self.subjects.start[who], designs)
         return Terms(self.blueprint.structure, self._values, single_block(self.blueprint, table))
 
     def _gaps(self, terms: Terms, frailty: np.ndarray) -> np.ndarray:
@@ -126,7 +188,11 @@ class _Cohort:
         target, found = self.random.exponential(size=len(frailty)) * np.exp(-frailty), []
         for first in range(0, len(target), self._chunk):
             rows = np.arange(first, first + self._chunk) % len(target)
-            arguments = target[None, rows], eta.numpy()[:, rows], type(design)(*(x.numpy()[rows] for x in design))
+            arguments = (
+                target[None, rows],
+                np.asarray(eta)[:, rows],
+                type(design)(*(np.asarray(x)[rows] for x in design)),
+            )
             found.append(run_compiled(_invert, (hazard, values, *as_tensors(arguments)))[0])
         return np.concatenate(found)[: len(target)]
 

@@ -72,6 +72,8 @@ def dump_spec(spec: Spec) -> str:
     """YAML that gives the same spec from any folder, with every default written out."""
     paths = {key: path.resolve() for key in _PATHS if (path := getattr(spec.data, key))}
     content = spec.with_data(**paths).model_dump(mode="json", exclude_none=True)
+    if not spec.terminal:
+        del content["terminal"]
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
 
@@ -101,7 +103,8 @@ def _override(document: Document, dotted: str, value: Any) -> None:
         return
     for part in key[:-1]:
         # Copied, because an alias may share it. A component that is only a name takes options beside it.
-        inner = target.get(part)
+        if isinstance(inner := target.get(part), list) and part == "terminal":
+            raise SpecError(f"--set {dotted}: `terminal` is a list of causes, so set the whole of it.")
         target[part] = dict(inner) if isinstance(inner, dict) else {"type": inner} if isinstance(inner, str) else {}
         target = target[part]
     target[key[-1]] = value
@@ -170,10 +173,13 @@ def explain(error: ValidationError, content: Any, origin: Origin, root: type[Bas
 
 def _valid_keys(key: Key, content: Any, model: type[BaseModel]) -> list[str]:
     """The keys that the mapping at `key` may have."""
-    for name in map(str, key):
+    for place, name in enumerate(key):
+        if isinstance(name, int):
+            continue
         section, content = _section(model, name), content[name]
-        if section is None:  # a component, perhaps one of a list
-            chosen = content[int(key[-1])] if isinstance(content, list) else content
-            return ["type", *look_up(name, chosen.get("type", DEFAULT_COMPONENTS.get(name))).model_fields]
+        if isinstance(content, list):
+            content = content[int(key[place + 1])]
+        if section is None:  # a component
+            return ["type", *look_up(name, content.get("type", DEFAULT_COMPONENTS.get(name))).model_fields]
         model = section
     return list(model.model_fields)

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     GetJsonSchemaHandler,
     PlainSerializer,
     PrivateAttr,
     ValidationInfo,
+    WithJsonSchema,
+    WrapSerializer,
     field_validator,
     model_validator,
 )
@@ -95,6 +98,7 @@ def _none_for_none(value: Any) -> Any:
 
 
 Terms = Annotated[tuple[Text, ...], BeforeValidator(_as_terms), Field(max_length=limits.DESIGN_COLUMNS), _OneOrMore()]
+Groups = Annotated[tuple[Text, ...], BeforeValidator(_as_list), Field(max_length=limits.GROUPINGS), _OneOrMore()]
 HazardChoice = Annotated[Hazard, _component("hazard"), PlainSerializer(_write_component), _Choices("hazard")]
 ProcessChoice = Annotated[Process, _component("process"), PlainSerializer(_write_component), _Choices("process")]
 AssociationChoice = Annotated[
@@ -162,6 +166,8 @@ class RandomEffects(Section):
     """Terms whose coefficients vary by subject, correlated with the intercept."""
     process: Annotated[ProcessChoice | None, BeforeValidator(_none_for_none)] = None
     """A Gaussian process over time."""
+    groups: Groups = ()
+    """Columns such as the centre, each of whose levels has its own random intercept."""
 
 
 class Longitudinal(Section):
@@ -172,8 +178,18 @@ class Longitudinal(Section):
     covariates: Terms = ()
     """Columns or terms. The intercept is implied."""
     random_effects: RandomEffects = RandomEffects()
-    residual: Literal["normal"] = "normal"
-    """The distribution of measurement error."""
+    residual: Literal["normal", "student_t", "none"] = "normal"
+    """The distribution of measurement error. With `none`, the process is measured exactly."""
+
+    @field_validator("residual")
+    @classmethod
+    def _needs_a_process(cls, residual: str, info: ValidationInfo) -> str:
+        if residual == "none" and "random_effects" in info.data and info.data["random_effects"].process is None:
+            raise ValueError(
+                "with no error, a subject's outcomes would have to lie exactly on a line. Add a "
+                "`random_effects.process`, or keep the error."
+            )
+        return residual
 
 
 class Visits(Section):
@@ -183,15 +199,49 @@ class Visits(Section):
     """Columns or terms. A gap takes those of the visit that opens it."""
     hazard: HazardChoice = DEFAULT_COMPONENTS["hazard"]  # type: ignore[assignment]
     """The baseline distribution of a gap."""
+    groups: Groups = ()
+    """Columns such as the centre, each of whose levels has its own random log hazard ratio."""
+
+
+class Terminal(Section):
+    """The model of an event that ends follow-up, such as death, transplant or informative dropout."""
+
+    name: str | None = Field(default=None, pattern=r"^[A-Za-z][A-Za-z0-9_]{0,40}$")
+    """In its parameters' names. Needed where several causes compete."""
+    time: Text
+    """When the event happened, or the subject was last known to be free of it: a column or a term."""
+    event: Text
+    """Whether it happened then: a column of 0 and 1, or a term such as `I(status == "dead")`."""
+    entry: Text | None = None
+    """From when an event would have been recorded. By default, the subject's first visit."""
+    covariates: Terms = ()
+    """Columns or terms, as they were at the first visit."""
+    hazard: HazardChoice = DEFAULT_COMPONENTS["hazard"]  # type: ignore[assignment]
+    """The baseline distribution of the event's time, which counts from time zero."""
+    association: Annotated[
+        tuple[Literal["current_value", "frailty"], ...],
+        BeforeValidator(lambda given: _as_list(_none_for_none(given))),
+        AfterValidator(lambda links: tuple(sorted(set(links)))),
+        PlainSerializer(lambda links: list(links) or "none"),
+        WithJsonSchema(
+            {
+                "anyOf": [
+                    {"enum": ["current_value", "frailty", "none"]},
+                    {"type": "array", "items": {"enum": ["current_value", "frailty"]}},
+                ]
+            }
+        ),
+    ] = ("current_value",)
+    """What multiplies the hazard: the outcome's `current_value`, the visit `frailty`, a list of both, or `none`."""
 
 
 class Sampler(Section):
-    """How NUTS runs. Where `draws`, `target_accept` or `quadrature` is left out, the fit finds a value."""
+    """How NUTS runs. Where `warmup`, `draws`, `target_accept` or `quadrature` is left out, the fit finds a value."""
 
     chains: int = Field(default=4, ge=1, le=limits.CHAINS)
     """The number of chains."""
-    warmup: Count = Field(default=250, ge=0, le=limits.DRAWS)
-    """Transitions of each chain that tune the sampler and are not kept."""
+    warmup: Count | None = Field(default=None, ge=0, le=limits.DRAWS)
+    """Transitions of each chain that tune the sampler and are not kept. By default 250, or 40 for a large cohort."""
     draws: Count | None = Field(default=None, ge=4, le=limits.DRAWS)
     """Draws kept from each chain. By default sampling goes on, up to a cap, until the diagnostics pass."""
     seed: int = Field(default=1, ge=0, lt=2**63)
@@ -213,6 +263,8 @@ class Origin:
 
     def locate(self, key: Key) -> str:
         """`model.yaml, line 7, longitudinal.covariates`."""
+        if key[1:2] == (0,) and key[:2] not in self.lines:  # a list of one, written as its entry
+            key = (key[0], *key[2:])
         known = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
         line = "" if known is None else "--set" if self.lines[known] is None else f"line {self.lines[known]}"
         path = ".".join(part for part in key if isinstance(part, str))
@@ -233,6 +285,13 @@ class Spec(Section):
         _OneOrMore(),
     ] = Field(default=(), max_length=limits.ASSOCIATIONS)
     """How the visit process enters the outcome: one association, a list, or `none`. By default `hazard_ratio`."""
+    terminal: Annotated[
+        tuple[Terminal, ...],
+        BeforeValidator(lambda given: [given] if isinstance(given, Terminal) else _as_list(_none_for_none(given))),
+        WrapSerializer(lambda causes, write: write(causes)[0] if len(causes) == 1 else write(causes)),
+        _OneOrMore(),
+    ] = Field(default=(), max_length=limits.CAUSES)
+    """An event that ends follow-up, or a list of competing causes."""
     priors: Annotated[dict[Text, Prior], BeforeValidator(lambda given: {} if given is None else given)] = {}
     """By parameter name, with TFP's names for distributions and their arguments."""
     sampler: Annotated[Sampler, BeforeValidator(lambda given: {} if given is None else given)] = Sampler()
@@ -268,6 +327,30 @@ class Spec(Section):
             raise ValueError("each kind of association can be listed once. To let one differ by a covariate, use `by`.")
         return parts
 
+    @field_validator("terminal")
+    @classmethod
+    def _causes_fit_together(cls, causes: tuple[Terminal, ...], info: ValidationInfo) -> tuple[Terminal, ...]:
+        for index, cause in enumerate(causes):
+            if "frailty" in cause.association and info.data.get("visits", "invalid") is None:
+                raise KeyedError(
+                    ("terminal", index, "association"),
+                    "the frailty is that of the visits, so this link needs a `visits` submodel. Add one, or use "
+                    "`current_value`.",
+                )
+            if len(causes) > 1 and cause.name in (None, *(x.name for x in causes[:index])):
+                raise KeyedError(("terminal", index, "name"), "each competing cause needs a name of its own.")
+            if (cause.time, cause.entry) != (causes[0].time, causes[0].entry):
+                raise KeyedError(
+                    ("terminal", index, "time"),
+                    "competing causes share one `time` and one `entry`: follow-up ends at whichever comes first.",
+                )
+        return causes
+
+    @property
+    def follows_current_value(self) -> bool:
+        """Whether a terminal hazard depends on the outcome's current value."""
+        return any("current_value" in cause.association for cause in self.terminal)
+
     def locate(self, *key: str | int) -> str:
         """The file, line and name of a key, to start a message with."""
         return self._origin.locate(key)
@@ -281,10 +364,11 @@ class Spec(Section):
             raise SpecError(f"{self.locate(*key)}: {error}") from error
 
     def components(self) -> dict[Key, Component]:
-        """The process, hazard and associations that it has, by key."""
+        """The process, hazards and associations that it has, by key."""
         found = {PROCESS: self.longitudinal.random_effects.process, HAZARD: self.visits.hazard if self.visits else None}
         associations: dict[Key, Component] = {("association", i): part for i, part in enumerate(self.association)}
-        return {key: component for key, component in found.items() if component is not None} | associations
+        causes: dict[Key, Component] = {("terminal", i, "hazard"): x.hazard for i, x in enumerate(self.terminal)}
+        return {key: component for key, component in found.items() if component is not None} | associations | causes
 
     @property
     def importable(self) -> bool:
@@ -298,7 +382,7 @@ class Spec(Section):
             if not key:
                 return component
             if isinstance(key[0], int):
-                return (*holder[: key[0]], component, *holder[key[0] + 1 :])
+                return (*holder[: key[0]], put(holder[key[0]], key[1:], component), *holder[key[0] + 1 :])
             return holder.model_copy(update={key[0]: put(getattr(holder, key[0]), key[1:], component)})
 
         spec = self

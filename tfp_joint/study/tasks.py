@@ -39,7 +39,9 @@ def truths(spec: Spec) -> dict[str, float]:
     blueprint, twice = generator.blueprint, {name: np.stack([x, x]) for name, x in generator.values.items()}
     found = as_scalars(blueprint.report(generator.values), blueprint.labels)
     found |= total_effects(Posterior(blueprint, twice), PILOT_SUBJECTS * PILOT_VISITS)["mean"].to_dict()
-    return {name: float(f"{x:.12g}") for name, x in found.items() if "_at_mean" not in name}
+    return {
+        name: float(f"{x:.12g}") for name, x in found.items() if "_at_mean" not in name and "group_effect" not in name
+    }
 
 
 def fit(spec: Spec, table: pd.DataFrame, seed: tuple[int, ...]) -> dict[str, Any]:

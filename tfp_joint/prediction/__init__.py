@@ -1,0 +1,1 @@
+"""Forecasts for known or new subjects, from a fit."""
