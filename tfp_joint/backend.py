@@ -9,14 +9,16 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+import functools
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfp_joint import cache
 from tfp_joint.errors import JointModelError
+from tfp_joint.stored_graphs import StoredGraph, make_scratch
 
 Tensor: TypeAlias = Any
 Reverse: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -30,9 +32,11 @@ class _TensorFlow:
     gpu_advice = "TensorFlow sees no GPU. Install a driver and the `gpu` extra of tfp-joint, or use the CPU."
 
     def __init__(self) -> None:
+        self._scratch = make_scratch(place) if (place := cache.folder()) else None
         # Imported before TensorFlow, TFP leaves its Keras layers and experimental modules unloaded.
         self.tfp: Any = importlib.import_module("tensorflow_probability")
         self.tf: Any = importlib.import_module("tensorflow")
+        self.segment_sum = self.tf.math.unsorted_segment_sum
 
     def has(self, kind: str) -> bool:
         return bool(tf.config.list_physical_devices(kind))
@@ -43,6 +47,13 @@ class _TensorFlow:
     def compiled(self, function: Callable[..., Any], *specs: Any) -> Any:
         traced = tf.function(function, jit_compile=True, autograph=False)
         return traced.get_concrete_function(*specs) if specs else traced
+
+    def stored(self, trace: Callable[[], Any], key: object) -> Callable[..., Any]:
+        if not (self._scratch and (entry := cache.entry_for(key))):
+            return trace()  # type: ignore[no-any-return]
+        context = importlib.import_module("tensorflow.python.eager.context").context()
+        graph = StoredGraph(tf, context, trace, entry, self._scratch)
+        return lambda *arguments: tf.nest.pack_sequence_as(graph.structure, graph([*arguments[:-1], *arguments[-1]]))
 
     def differentiate(self, function: Callable[..., Any], inputs: list[Tensor], upstream: Any) -> Any:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -58,12 +69,14 @@ class _Jax(_TensorFlow):
     def __init__(self) -> None:
         self.jax: Any = importlib.import_module("jax")
         self.jax.config.update("jax_enable_x64", True)
+        if place := cache.folder():
+            self.jax.config.update("jax_compilation_cache_dir", str(place))
         with warnings.catch_warnings(action="ignore"):  # TFP looks for this where it used to be
             importlib.import_module("jax.interpreters.xla").__dict__["pytype_aval_mappings"] = (
                 self.jax.core.pytype_aval_mappings
             )
         self.tfp = importlib.import_module("tensorflow_probability.substrates.jax")
-        self.tf = self.tfp.tf2jax
+        self.tf, self.segment_sum = self.tfp.tf2jax, self.jax.ops.segment_sum
 
     def has(self, kind: str) -> bool:
         return kind == "CPU" or self.jax.default_backend() == "gpu"
@@ -73,6 +86,9 @@ class _Jax(_TensorFlow):
 
     def compiled(self, function: Callable[..., Any], *specs: Any) -> Any:
         return self.jax.jit(function)
+
+    def stored(self, trace: Callable[[], Any], key: object) -> Callable[..., Any]:
+        return trace()  # type: ignore[no-any-return]
 
     def differentiate(self, function: Callable[..., Any], inputs: list[Tensor], upstream: Any) -> Any:
         value, reverse, aside = self.jax.vjp(function, *inputs, has_aux=True)
@@ -101,7 +117,7 @@ def backend_name() -> str:
     return _chosen[0]
 
 
-@cache
+@functools.cache
 def _backend() -> _TensorFlow:
     return _BACKENDS[backend_name()]()
 
@@ -146,9 +162,22 @@ def as_tensors(nest: Any) -> Any:
     return tf.nest.map_structure(lambda x: tf.constant(x, x.dtype) if isinstance(x, np.ndarray) else x, nest)
 
 
+def segment_sum(values: Tensor, segments: Tensor, count: int) -> Tensor:
+    """The sums of `values` along their first axis, within each of `count` segments."""
+    return _backend().segment_sum(values, segments, count)
+
+
 def compiled(function: Callable[..., Any], *specs: Any) -> Any:
     """Trace `function` once for each shape of its arguments, or for these `TensorSpec`s, and compile it with XLA."""
     return _backend().compiled(function, *specs)
+
+
+def stored(trace: Callable[[], Any], key: object) -> Callable[..., Any]:
+    """The `compiled` function that `trace` gives, from the disk cache if it is there under a `key`.
+
+    Its arguments are tensors and, last, a list of tensors. Its tuples may come back as lists.
+    """
+    return _backend().stored(trace, key)
 
 
 def value_and_gradients(
@@ -179,7 +208,7 @@ def with_gradient(function: Callable[..., tuple[Any, Reverse]], inputs: Sequence
         value, reverse = function(*map(tf.stop_gradient, xs))
 
         def guarded(*upstream: Tensor) -> Any:
-            gradients = list(reverse(*upstream))
+            gradients = list(reverse(*tf.nest.flatten(upstream)))
             return tf.custom_gradient(lambda *ys: (list(ys[: len(xs)]), refuse))(*gradients, *xs)
 
         return value, guarded

@@ -26,3 +26,4 @@ SIMULATED_SUBJECTS = 1_000_000
 SIMULATED_VISITS = 10_000  # of one subject
 STUDY_FITS = 1_000_000
 HAZARD_NODES = 50_000_000  # times, over all subjects, at which a terminal hazard is evaluated
+CACHE_BYTES = 500_000_000  # of compiled programs; the least recently used go first

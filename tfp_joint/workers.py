@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
+from tfp_joint import cache
 from tfp_joint.errors import JointModelError
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ def tune_for_tensorflow() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused in float64, and it announces itself regardless
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     os.environ.setdefault("XLA_FLAGS", f"--xla_backend_extra_options={','.join(_XLA_OPTIONS)}")
+    os.environ.setdefault(cache.VARIABLE, cache.default_folder())
     gc.set_threshold(500_000)  # importing and tracing make millions of objects, and free few
 
 

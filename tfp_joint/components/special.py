@@ -31,8 +31,7 @@ def gamma_log_survival(shape: Tensor, x: Tensor) -> Tensor:
     Legendre's continued fraction F. Both are summed from their far ends, with their derivatives in a.
     """
 
-    def forward(each_shape: Tensor, x: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        a = tf.stop_gradient(shape)  # not broadcast, so that what depends on it alone is computed once
+    def forward(each_shape: Tensor, x: Tensor, a: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         switch = a + 3 + tf.sqrt(a)
         low, high = tf.minimum(x, switch), tf.maximum(x, switch)
 
@@ -56,6 +55,7 @@ def gamma_log_survival(shape: Tensor, x: Tensor) -> Tensor:
         value = tf.where(x < switch, tf.math.log1p(-lower), log_d - tf.math.log(f))
         by_shape = tf.where(x < switch, -lower / (1 - lower) * (d_log_d + ds / s - 1 / a), d_log_d - df / f)
         by_x = -tf.where(x < switch, lower * a / (s * (1 - lower)), f) / x
-        return value, lambda upstream: [upstream * by_shape, upstream * by_x]
+        return value, lambda upstream: [upstream * by_shape, upstream * by_x, tf.zeros_like(a)]
 
-    return with_gradient(forward, [shape * tf.ones_like(x), x * tf.ones_like(shape)])
+    # The shape is given again as it is, so that what depends on it alone is computed once.
+    return with_gradient(forward, [shape * tf.ones_like(x), x * tf.ones_like(shape), shape])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from tfp_joint.backend import Tensor, tf, tfp, with_gradient
-from tfp_joint.inference.target import Signature, gradient_program
+from tfp_joint.inference.target import Signature, trace_gradient
 
 CHUNK = 250  # the most transitions in one call
 
@@ -37,7 +37,11 @@ def chunk_program(signature: Signature, max_tree_depth: int) -> Any:
 
     Transition number i has the seed (key, i), so the draws do not depend on how they are cut into chunks.
     """
-    value_and_gradient = gradient_program(signature)
+    return signature.program(_trace_chunk, max_tree_depth)
+
+
+def _trace_chunk(signature: Signature, max_tree_depth: int) -> Any:
+    value_and_gradient = trace_gradient(signature)
     size = signature.dimension
 
     def times(matrix: Tensor, x: Tensor) -> Tensor:

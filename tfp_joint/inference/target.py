@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, compiled, on_device, tf, value_and_gradients
+from tfp_joint.backend import Tensor, compiled, on_device, stored, tf, value_and_gradients
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ class Signature:
         with on_device(self.device):
             return compiled(function, *specs, tensors)
 
+    def program(self, trace: Callable[..., Any], *options: object) -> Any:
+        """`trace(self, *options)`, or the same from the disk cache. That cannot tell when a plug-in's code changes."""
+        function = getattr(self.function, "function", self.function)
+        modules = {x.__module__.partition(".")[0] for x in (function, *self.description[1:])}
+        known = modules <= {"tfp_joint", "builtins", "numpy", "tensorflow"}
+        key = trace.__name__, function.__qualname__, options, self.dimension, self.latent, self.batch, self.device
+        return stored(lambda: trace(self, *options), known and (key, self.description))
+
     def spec(self, *shape: int) -> Any:
         """An array of this shape for each chain of the batch."""
         return tf.TensorSpec([*self.batch, *shape], tf.float64)
@@ -43,15 +51,25 @@ class Signature:
         return self.dimension + self.latent
 
 
-@lru_cache(maxsize=16)
+def _trace_value(signature: Signature) -> Any:
+    return signature.trace(lambda z, tensors: signature(z, tensors), signature.spec(signature.size))
+
+
+@lru_cache(maxsize=32)
 def value_program(signature: Signature) -> Any:
     """(z, tensors) → the log density."""
-    return signature.trace(lambda z, tensors: signature(z, tensors), signature.spec(signature.size))
+    return signature.program(_trace_value)
 
 
 @lru_cache(maxsize=16)
 def gradient_program(signature: Signature) -> Any:
     """(z, tensors) → the log density and its gradient."""
+    return signature.program(trace_gradient)
+
+
+@lru_cache(maxsize=16)
+def trace_gradient(signature: Signature) -> Any:
+    """The same, for use inside another program."""
 
     def value_and_gradient(z: Tensor, tensors: list[Tensor]) -> tuple[Tensor, Tensor]:
         value, (gradient,) = value_and_gradients(lambda z: signature(z, tensors), [z])
@@ -114,6 +132,9 @@ class _Alone:
 
 
 def run_compiled(function: Callable[[Any], Any], inputs: Any) -> Any:
-    """`function(inputs)` under XLA, as NumPy arrays. It is compiled once for each shape of the inputs' tensors."""
+    """`function(inputs)` under XLA, as NumPy arrays. It is compiled once for each shape of the inputs' tensors.
+
+    A named tuple may come back as a list.
+    """
     target = Target(_Alone(function), inputs, 0, "CPU:0")
     return target.run(value_program(target.signature), np.zeros(0))

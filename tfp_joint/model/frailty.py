@@ -214,8 +214,12 @@ def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tenso
         wider = tf.where(tf.abs(last) < radius, radius, tf.maximum(radius, tf.abs(u - start) / 4))
         radius = tf.where(slope * last < 0, tf.abs(last) / 2, wider)
         unsettled = slope * slope > 0.01 * curvature
+        # Newton's steps creep down a cliff, so there they are doubled.
+        newton = slope / curvature
+        creeping = (slope * newton > 1e3) & (newton * last > 0) & (tf.abs(newton) < tf.abs(last) * 2)
+        newton = tf.where(creeping, 2 * last, newton)
         # A settled entry stays still, so that no subject's nodes depend on another's.
-        step = tf.where(unsettled, tf.clip_by_value(slope / curvature, -radius, radius), tf.zeros_like(u))
+        step = tf.where(unsettled, tf.clip_by_value(newton, -radius, radius), tf.zeros_like(u))
         return unsettled, (u, step, radius, height, curvature)
 
     zeros = tf.zeros_like(start)
@@ -228,7 +232,8 @@ def _find_edges(
 ) -> tuple[Tensor, Tensor]:
     """Where `function` is `drop` below `top`, left of the first mode and right of the second; and its slope.
 
-    Newton's method on the square root of the fall, which is exact for a Gaussian, kept inside a bracket.
+    Newton's method on the square root of the fall, which is exact for a Gaussian, or far down a cliff on its
+    logarithm; kept inside a bracket.
     """
     side = np.array([-1.0, 1.0]).reshape(-1, *[1] * len(top.shape))
 
@@ -236,7 +241,8 @@ def _find_edges(
         height, (slope,) = value_and_gradients(function, [modes + side * distance])
         fall, steepness = tf.maximum(top - height, 1e-3), tf.maximum(-side * slope, 1e-3)
         near, far = tf.where(fall < drop, distance, near), tf.where(fall < drop, far, distance)
-        newton = distance + 2 * (tf.sqrt(drop * fall) - fall) / steepness
+        ratio = drop / fall
+        newton = distance + tf.where(ratio > 0.1, 2 * tf.sqrt(ratio) - 2, tf.math.log(ratio)) * fall / steepness
         newton = tf.where((newton > near) & (newton < far), newton, (near + far) / 2)
         unsettled = tf.abs(fall - drop - 1) > 3
         distance = tf.where(unsettled, tf.minimum(newton, 2 * distance), distance)

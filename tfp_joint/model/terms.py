@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, tf
+from tfp_joint.backend import Tensor, segment_sum, tf
 from tfp_joint.components import Association, Design, Hazard, Process
 from tfp_joint.model.blueprint import Part, Structure
 from tfp_joint.model.layout import Block
@@ -146,4 +146,4 @@ class Terms(NamedTuple):
     def by_subject(self, rows: Tensor, subject: Tensor | None = None) -> Tensor:
         """The sum of [draws, rows] over each subject, by default that of the block's rows: [draws, subjects]."""
         subject = self.block.subject if subject is None else subject
-        return tf.transpose(tf.math.unsorted_segment_sum(tf.transpose(rows), subject, self.block.present.shape[0]))
+        return tf.transpose(segment_sum(tf.transpose(rows), subject, self.block.present.shape[0]))
