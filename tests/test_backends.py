@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfp_joint as tj
-from support import PAPER, ROOT, VARIANTS, make_spec, plain_environment, run_cli, with_variant
+from support import PAPER, ROOT, make_spec, plain_environment, run_cli
 from terminal_oracle import mortal_frame
 from tfp_joint.backend import as_tensors, compiled, value_and_gradients
 from tfp_joint.components.registry import KINDS, registered
@@ -29,7 +29,9 @@ def densities(prepare=compiled):
     for index, process in enumerate(names["process"]):
         own = hazards[2 * index : 2 * index + 2]
         causes = [{"name": f"c{i}", "time": "end", "event": f"I(cause == {i})", "hazard": x} for i, x in enumerate(own)]
-        specs.append(make_spec(w=None, effects={"process": process}, terminal=[x | {"association": "none"} for x in causes]))
+        specs.append(
+            make_spec(w=None, effects={"process": process}, terminal=[x | {"association": "none"} for x in causes])
+        )
     death = {"time": "end", "event": "died", "association": ["current_value", "frailty"]}
     effects = {"slopes": ["time"], "groups": ["arm"]}
     specs.append(make_spec(effects=effects, residual="student_t", association=names["association"], terminal=death))

@@ -22,9 +22,9 @@ pytestmark = needs_shared
 GP = {"process": "exponential"}
 
 
-def real(name, outcome, x, w, effects=GP, **data):
+def real(name, outcome, x, w, effects=GP, more=None, **data):
     data = {"path": SHARED / "data" / f"{name}.csv", **({"follow_up_end": None} if w is None else {}), **data}
-    return make_spec(x, w, effects, data, outcome)
+    return make_spec(x, w, effects, data, outcome, **(more or {}))
 
 
 @pytest.mark.parametrize(
@@ -183,3 +183,53 @@ def test_every_component_converges_on_the_liver_data(name):
     fit = tj.fit(spec)
     print(name, fit.diagnostics, *fit.warnings)
     assert fit.diagnostics.passed
+
+
+def assert_within_half_an_error(fit, published):
+    table = fit.summary().loc[list(published)]
+    estimate, error = np.array(list(published.values())).T
+    print(table.assign(distance=(distance := (table["mean"] - estimate).abs() / error)))
+    assert fit.diagnostics.problems == []
+    assert (distance < 0.5).all(), distance
+
+
+@pytest.mark.slow
+def test_pbc_with_death_matches_jm():
+    death = {"terminal": {"time": "years", "event": 'I(status == "dead")', "covariates": ["drug"]}}
+    data = {"time": "year", "reference": {"drug": "placebo"}}
+    published = {
+        "longitudinal[Intercept]": (0.5594, 0.083),
+        "longitudinal[drug[T.D-penicil]]": (-0.1334, 0.116),
+        "longitudinal[year]": (0.1865, 0.019),
+        "longitudinal[drug[T.D-penicil]:year]": (-0.0038, 0.026),
+        "terminal_log_rate": (-4.404, 0.273),
+        "terminal[drug[T.D-penicil]]": (0.038, 0.180),
+        "terminal_association": (1.2396, 0.093),
+        "terminal_shape": (np.exp(0.018), 0.083),
+    }
+    spec = real("pbc", "log(serBilir)", ["drug*year"], None, {"slopes": ["year"]}, death, **data)
+    assert_within_half_an_error(tj.fit(spec), published)
+
+
+@pytest.mark.slow
+def test_blackmore_with_no_error_matches_nlme():
+    data = {"subject": "subject", "time": "age"}
+    fit = tj.fit(
+        real("blackmore", "log2(exercise + 5/60)", ["I(age - 8)*group"], None, GP, {"residual": "none"}, **data)
+    )
+    published = [(-0.3070, 0.190), (0.0728, 0.032), (-0.2838, 0.245), (0.2274, 0.040)]
+    variances = zip([1.15, 1.529, -1 / np.log(0.6312)], fit.summary()["sd"][4:], strict=True)
+    assert_within_half_an_error(fit, dict(zip(fit.summary().index, [*published, *variances], strict=True)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["liver", "renal"])
+def test_outcome_visits_and_death_converge_together(name):
+    outcome, x, event = (
+        ("prothrombin", "treatment", "death") if name == "liver" else ("haematocrit", "gender", "failure")
+    )
+    file, end = ("liver", "end") if name == "liver" else ("renal_haematocrit", "I(end - 1)")
+    death = {"terminal": {"time": "end", "event": event, "covariates": [x]}}
+    fit = tj.fit(real(file, outcome, ["time", x], [x], GP, death, follow_up_end=end))
+    print(fit)
+    assert fit.diagnostics.problems == []

@@ -4,12 +4,12 @@ Checking a spec or reading a saved fit never touches these names, so it never wa
 is TFP's own imitation of TensorFlow.
 """
 
+import functools
 import importlib
 import os
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-import functools
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeAlias

@@ -49,7 +49,9 @@ def _trim(place: Path) -> None:
     with suppress(OSError):
         total = 0
         for file in sorted(place.rglob("*"), key=lambda x: -x.stat().st_mtime):
-            stale = file.stat().st_mtime < time.time() - 86_400 and file.relative_to(place).parts[0].endswith(".scratch")
+            stale = file.stat().st_mtime < time.time() - 86_400 and file.relative_to(place).parts[0].endswith(
+                ".scratch"
+            )
             total += file.stat().st_size * bool(_OURS.fullmatch(file.name))
             if stale or (total > limits.CACHE_BYTES and _OURS.fullmatch(file.name)):
                 with suppress(OSError):
@@ -74,7 +76,11 @@ def _environment() -> bytes:
 def entry_for(key: object) -> Path | None:
     """The file for a program that `key` describes in full."""
     place = key and folder()
-    return place / f"{hashlib.sha256(_environment() + repr(key).encode()).hexdigest()}.zip" if isinstance(place, Path) else None
+    return (
+        place / f"{hashlib.sha256(_environment() + repr(key).encode()).hexdigest()}.zip"
+        if isinstance(place, Path)
+        else None
+    )
 
 
 def read(entry: Path) -> dict[str, bytes]:
@@ -91,7 +97,10 @@ def read(entry: Path) -> dict[str, bytes]:
 def write(entry: Path, files: Mapping[str, bytes]) -> None:
     """Put a whole entry in place, or none."""
     with suppress(OSError):
-        with tempfile.NamedTemporaryFile(dir=entry.parent, suffix=".draft", delete=False) as draft, zipfile.ZipFile(draft, "w") as archive:
+        with (
+            tempfile.NamedTemporaryFile(dir=entry.parent, suffix=".draft", delete=False) as draft,
+            zipfile.ZipFile(draft, "w") as archive,
+        ):
             for name, content in files.items():
                 archive.writestr(name, content)
         Path(draft.name).replace(entry)

@@ -63,5 +63,5 @@ def test_an_interrupted_run_leaves_the_earlier_fit_alone(how, tmp_path):
         process.send_signal(how)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == (130 if how == signal.SIGINT else -how)
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert {path.name for path in tmp_path.iterdir()} == {"out", *["out.checkpoint"] * (how == signal.SIGINT)}
     assert (tmp_path / "out" / "fit.nc").read_bytes() == (SAVED_V1 / "fit.nc").read_bytes()

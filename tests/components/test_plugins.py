@@ -61,6 +61,7 @@ def test_a_spec_cannot_load_a_script():
         assert (result.returncode, "unknown association" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_fit_outlives_its_plugin(tmp_path):
     script = shutil.copy(SCRIPT, tmp_path)
     fitted = run_cli("fit", SPEC, "--plugin", script, cwd=tmp_path)

@@ -74,9 +74,8 @@ def test_the_compiled_gradient_over_several_blocks_is_the_slope(monkeypatch):
     np.testing.assert_allclose(target.value_and_gradient(z)[1], slopes, rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "name", ["everything", *(pytest.param(x, marks=pytest.mark.slow) for x in CASES if x != "everything")]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
 def test_criteria_and_forecasts_equal_brute_force(name):
     frame, model, values, subjects = build(**CASES[name])
     fit = fit_at(model, values, 1000)

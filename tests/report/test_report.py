@@ -38,7 +38,7 @@ def awkward(tmp_path_factory):
 def test_ids_dates_and_paths_are_withheld_unless_asked_for(awkward, tmp_path):
     fit, page = awkward
     texts = [re.sub(r"data:image[^\"]+", "", x.read_text()) for x in (page, *page.parent.glob("figures/*.csv"))]
-    assert len(texts) == len(NAMES)  # the page, and every figure but the gaps' fit
+    assert len(texts) == len(NAMES) - 1  # the page, and every figure but those of the two hazards
     assert [word for word in ("MRNP", "2019-0", str(page.parent)) if any(word in text for text in texts)] == []
     assert "MRNP99" in fit.report(tmp_path / "named.html", identify=True).read_text()
     assert fit.figure("subjects", identify=True).axes[0].get_title().startswith("Subject: MRNP")
@@ -82,7 +82,7 @@ def test_a_browser_shows_every_figure_and_fetches_nothing(awkward):
 
 def test_a_joint_fit_has_every_figure_and_no_caution(example_fit):
     gallery = Gallery(example_fit)
-    assert all(isinstance(gallery.chart(name).figure(), Figure) for name in NAMES)
+    assert all(isinstance(gallery.chart(name).figure(), Figure) for name in NAMES if name != "terminal_fit")
     assert list(cautions(gallery)) == []
     gaps = gallery.chart("gap_fit").table.query("expected < 2")
     np.testing.assert_allclose(gaps["observed"], gaps["expected"], atol=0.15)

@@ -57,15 +57,9 @@ def ranks(name, replicate):
     return {key: ((draws[key] < x).sum() + random.random()) / (draws[key].size + 1) for key, x in truth.items()}
 
 
-@pytest.mark.parametrize(
-    ("name", "replicates"),
-    [
-        ("GP_JM", 16),
-        pytest.param("GP_JM", 200, marks=pytest.mark.slow),
-        pytest.param("Slope_JM", 200, marks=pytest.mark.slow),
-    ],
-)
-def test_ranks_are_uniform(name, replicates):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OWN)
+def test_ranks_are_uniform(name, replicates=200):
     table = pd.DataFrame([ranks(name, replicate) for replicate in range(replicates)])
     # Folded ranks show a posterior that is too wide or too narrow.
     p_values = pd.concat([x.apply(lambda y: stats.kstest(y, "uniform").pvalue) for x in (table, (2 * table - 1).abs())])

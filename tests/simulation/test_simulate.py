@@ -158,7 +158,7 @@ def test_reported_parameters_go_back_to_the_variables():
         ({"simulation.follow_up": 0}, "above zero"),
         ({"data.follow_up_end": 6}, "must end at"),
         ({"simulation": None}, "this section is needed"),
-        ({"longitudinal.outcome": "I(fev1 / 2)"}, "must be a column"),
+        ({"longitudinal.outcome": "I(fev1 / age)"}, "must be a column"),
     ],
 )
 def test_what_cannot_be_simulated_says_why(changes, message):

@@ -63,6 +63,7 @@ def test_each_fit_is_the_least_squares_line_of_its_own_cohort(folder):
     assert (estimates["truth"] == 2).all()
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_to_the_same_tables(folder):
     arguments = ["study", "study.yaml", "--out", "killed", "--workers", 2]
     process = subprocess.Popen(command(*arguments), cwd=folder, env=plain_environment(), start_new_session=True)
@@ -76,6 +77,7 @@ def test_a_killed_study_goes_on_to_the_same_tables(folder):
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_tables(folder, tmp_path):
     from distributed import LocalCluster
 

@@ -84,7 +84,9 @@ class Posterior:
 
         def of_block(index: int) -> T:
             asker = Asker(self.blueprint, layout, index, [self.spec.sampler.seed, index])
-            answers = [Answer(*run_compiled(condition, (x, asker.normals(x.terms)))) for x in map(asker.question, batches)]
+            answers = [
+                Answer(*run_compiled(condition, (x, asker.normals(x.terms)))) for x in map(asker.question, batches)
+            ]
             return reduce(index, tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *answers))
 
         return in_threads(of_block, range(len(layout.observed)))

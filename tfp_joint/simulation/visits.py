@@ -124,7 +124,9 @@ class _Cohort:
             stay = time + gap < end[who]
             if spec.terminal:
                 since, until = np.maximum([time, np.where(stay, time + gap, self._exit[who])], entry[who])
-                ends, self._cause[who] = self._mortality(who, self._panel(who, times, past, now)).draw(since, until, random)
+                ends, self._cause[who] = self._mortality(who, self._panel(who, times, past, now)).draw(
+                    since, until, random
+                )
                 self._exit[who] = np.where(self._cause[who], ends, self._exit[who])
                 stay &= self._cause[who] == 0
             keep = self._looks_back or (spec.terminal and times.shape[1] == 1)
