@@ -44,6 +44,7 @@ longitudinal:
     # slopes: [{time}]
     process: exponential  # a Gaussian process over time; remove for none
 {visits}
+# terminal: {{time: last_contact, event: died}}  # if death or dropout may depend on the outcome
 """
 _JOINT = """\
 visits:  # remove this and `association` for a model of the outcome alone

@@ -6,6 +6,7 @@ Small: a whole default fit to `liver.csv`, compilation included. Large: one grad
 what nearly all of a large fit's time goes to.
 """
 
+import os
 import sys
 import time
 import timeit
@@ -19,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import tfp_joint as tj
 from support import SHARED, VARIANTS, make_spec, with_variant
 from tfp_joint.inference.nuts import chunk_program
-from tfp_joint.inference.target import Target, gradient_program, value_program
+from tfp_joint.inference.target import Target, gradient_program, trace_gradient, value_program
 from tfp_joint.workers import tune_for_tensorflow
 
 
@@ -30,7 +31,7 @@ def measure(variant):
     small = make_spec(["time", "treatment"], ["treatment"], process, {"path": data / "liver.csv"}, "prothrombin")
     keys = {"path": data / "nafld_hdl.csv", "time": "days", "follow_up_end": "futime"}
     large = make_spec(["days", "age", "male"], ["age", "male"], process, keys, "hdl")
-    for program in (chunk_program, gradient_program, value_program):
+    for program in (chunk_program, gradient_program, trace_gradient, value_program):
         program.cache_clear()
     started = time.perf_counter()
     passed = tj.fit(with_variant(small, variant, "treatment")).diagnostics.passed
@@ -41,6 +42,7 @@ def measure(variant):
 
 
 if __name__ == "__main__":
+    os.environ["TFP_JOINT_CACHE"] = "off"
     tune_for_tensorflow()
     measure("hazard exponential")  # so that no row pays for the imports
     table = pd.DataFrame([measure(x) for x in VARIANTS], list(VARIANTS), ["fit_s", "converged", "gradient_ms"])

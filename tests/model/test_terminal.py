@@ -79,7 +79,11 @@ def test_the_compiled_gradient_over_several_blocks_is_the_slope(monkeypatch):
 def test_criteria_and_forecasts_equal_brute_force(name):
     frame, model, values, subjects = build(**CASES[name])
     fit = fit_at(model, values, 1000)
-    found, cohort, forecast = assess(fit.posterior, by_visit=False), fit.posterior.cohort, fit.predict(frame, horizon=2)
+    found, cohort, forecast = (
+        assess(fit.posterior, by_visit=False, draws=1000),
+        fit.posterior.cohort,
+        fit.predict(frame, horizon=2),
+    )
     for index, (who, subject) in enumerate(zip(model.subjects, subjects, strict=True)):
         own, whole = cohort.subject == index, subject.log_likelihood()
         assert found.subjects["elpd_loo"][who] == pytest.approx(

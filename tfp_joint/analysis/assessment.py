@@ -14,7 +14,7 @@ from tfp_joint.model.drawing import Answer
 from tfp_joint.model.follow_up import fitted_table
 from tfp_joint.model.layout import arrange_in_line
 
-DRAWS, DRAWS_IF_LARGE, LARGE_ROWS = 1000, 400, 20_000
+DRAWS, DRAWS_IF_COSTLY, LARGE_ROWS = 1000, 400, 20_000
 KEPT = 20  # draws of each row that the model checks look at
 _KEPT = ("replicate", "population", "cumulative_hazard", "terminal_hazard")
 
@@ -77,7 +77,8 @@ def pointwise(
 def assess(posterior: Posterior, *, by_visit: bool = True, draws: int | None = None) -> Assessment:
     """Condition on each subject's data. Without `by_visit`, PSIS is done for subjects only, which is quicker."""
     cohort, blueprint = posterior.cohort, posterior.blueprint
-    draws = draws or (DRAWS if len(cohort.time) < LARGE_ROWS else DRAWS_IF_LARGE)
+    costly = len(cohort.time) >= LARGE_ROWS or posterior.spec.follows_current_value
+    draws = draws or (DRAWS_IF_COSTLY if costly else DRAWS)
     layout, values = arrange_in_line(blueprint, fitted_table(blueprint)), posterior.values(draws)
     draws = min(draws, posterior.size)
     names = [f"random[{x}]" for x in blueprint.labels.get("random_sd", [])] + ["frailty"] * bool(posterior.spec.visits)

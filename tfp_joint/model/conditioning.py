@@ -137,17 +137,17 @@ class Evidence(NamedTuple):
         """The grid's cells, each with a point of ε. Both are shifted at random, so the masses' sum has no bias."""
         (integrand, risks), count = self._parts(terms), terms.sampled_effects()
         cells = cells or (CELLS_IF_SAMPLED if count else CELLS if grid else 1)
-
-        def at(index: Tensor) -> Tensor:
-            points = [self.shifts[1 + j] + index * STRIDES[j] for j in range(count)]
-            noise = [tf.math.ndtri(tf.clip_by_value(x - tf.floor(x), 1e-12, 1 - 1e-12)) for x in points]
-            u = log_mass = tf.zeros_like(self.events)
-            if integrand and grid:
-                u, growth = grid.at((index + self.shifts[0]) / cells)
-                width = growth * grid.reach * grid.bend / (integrand.frailty_sd * math.sqrt(2 * math.pi))
-                log_mass = integrand._replace(risks=()).log_kernel(terms.association_weights, u) + tf.math.log(width)
-            log_mass += sum(x.log_likelihood([u, *terms.weights_at(u), *noise]) for x in risks)
-            return tf.stack([u, *noise, log_mass - math.log(cells)])
-
-        u, *noise, log_mass = tf.unstack(tf.map_fn(at, tf.range(cells, dtype=tf.float64)), axis=1)
-        return Candidates(u, noise, log_mass)
+        index = np.arange(cells, dtype=float)[:, None, None]
+        points = [self.shifts[1 + j] + index * STRIDES[j] for j in range(count)]
+        noise = [tf.math.ndtri(tf.clip_by_value(x - tf.floor(x), 1e-12, 1 - 1e-12)) for x in points]
+        u = log_mass = tf.zeros_like(self.events + index)
+        if integrand and grid:
+            u, growth = grid.at((index + self.shifts[0]) / cells)
+            width = growth * grid.reach * grid.bend / (integrand.frailty_sd * math.sqrt(2 * math.pi))
+            log_mass = integrand._replace(risks=()).log_kernel(terms.association_weights, u) + tf.math.log(width)
+        for risk in risks:  # a few cells at a time, as each has many nodes in time
+            features = [
+                tf.reshape(x, [-1, math.gcd(cells, 16), *u.shape[1:]]) for x in (u, *terms.weights_at(u), *noise)
+            ]
+            log_mass += tf.reshape(tf.map_fn(risk.log_likelihood, features, fn_output_signature=u.dtype), u.shape)
+        return Candidates(u, noise, log_mass - math.log(cells))
