@@ -27,9 +27,10 @@ from tfp_joint.spec import Sampler, dump_spec
 from tfp_joint.workers import available_cores
 
 DRAWS = (500, 750, 1000, 1500, 2000, 3000, 4000)
-DRAWS_IF_LARGE = (200, 250, 300, 400)  # before those
+DRAWS_IF_LARGE = tuple(range(200, 750, 50))  # as well as those
 BATCHED = ("GPU:0",)
 TARGET_ACCEPT = (0.9, 0.97, 0.995)
+TARGET_ACCEPT_IF_LARGE = (0.6,)  # before those: on a normal posterior it takes three steps a draw, not seven
 CHECKED_DRAWS = 16  # at which the quadrature is compared with a finer rule
 
 
@@ -102,7 +103,8 @@ def _run_rule(means: _Means, settings: Sampler) -> _Run:
     for job in jobs:
         job.result()
 
-    accepts = [settings.target_accept] if settings.target_accept else TARGET_ACCEPT
+    ladder = [*TARGET_ACCEPT_IF_LARGE * model.blueprint.is_large, *TARGET_ACCEPT]
+    accepts = [settings.target_accept] if settings.target_accept else ladder
     for accept in accepts:
         attempt = settings.model_copy(update={"target_accept": accept})
         if run := _run_chains(means, target, mode.result(), attempt, give_up=accept != accepts[-1]):

@@ -82,3 +82,12 @@ def test_a_divergence_stops_the_chains_only_if_asked(target):
 
     assert sample(True) is None
     assert sample(False).diverging.all()
+
+
+@pytest.mark.parametrize(("target_accept", "most"), [(0.6, 3), (0.8, 7), (0.9, 7)])
+def test_trees_stay_short_on_a_normal_posterior(target_accept, most):
+    normal = Target(lambda z, _: -0.5 * tf.reduce_sum(z * z), [], 13, "CPU:0")
+    with ThreadPoolExecutor(2) as pool:
+        sampler = Chains(normal, laplace(normal), count=4, seed=1, max_tree_depth=10, pool=pool, advance=lambda _: None)
+        sampler.warm_up(40, target_accept)
+        assert sampler.sample(200).n_steps.max() <= most

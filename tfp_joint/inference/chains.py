@@ -31,6 +31,18 @@ def compile_chunk(target: Target, max_tree_depth: int) -> Callable[[], object]:
     return lambda: target.run(program, zeros, zeros.sum(-1), zeros, *whitening, np.float64(0), *np.zeros(3, np.int32))
 
 
+def off_resonance(step_size: float) -> float:
+    """This step or, if a tree of such steps would go once round a standard normal, a shorter one.
+
+    Such a tree ends where it began, so NUTS sees no U-turn and goes round again, up to hundreds of times.
+    """
+    angle = 2 * math.asin(min(step_size / 2, 1))
+    for steps in (7, 15, 31, 63):
+        if 1.7 * math.pi / steps < angle < 1.02 * math.pi / (steps // 2):
+            return 2 * math.sin(0.85 * math.pi / steps)
+    return step_size
+
+
 class Chains:
     """A set of chains, started around a normal approximation."""
 
@@ -78,13 +90,15 @@ class Chains:
         """Tune the whitening and the step size."""
         rounds = [min(ROUND, transitions - done) for done in range(0, transitions, ROUND)]
         refine_after = {math.floor(share * len(rounds)) for share in REFINE_AT} if len(rounds) >= 5 else set()
-        window: list[np.ndarray] = []
+        # For a normal energy error, acceptance is 2Φ(−c·step²); and for a standard normal, c is √size / 8.
+        wanted, window = NormalDist().inv_cdf(target_accept / 2), list[np.ndarray]()
+        self.step_size = off_resonance(math.sqrt(-8 * wanted / math.sqrt(self.target.signature.size)))
         for index, size in enumerate(rounds):
             window.append(self._run(size))
-            # For a normal energy error, acceptance is 2Φ(−c·step²). The gain falls as evidence adds up.
             accepted = np.clip(np.nan_to_num(unpack(window[-1]).acceptance_rate).mean(), 1e-3, 1 - 1e-5)
-            ratio = NormalDist().inv_cdf(target_accept / 2) / NormalDist().inv_cdf(accepted / 2)
-            self.step_size *= float(np.clip(ratio, 1 / 16, 4)) ** (0.4 / len(window) ** 0.75)
+            ratio = float(np.clip(wanted / NormalDist().inv_cdf(accepted / 2), 1 / 16, 4))
+            gain = 0.4 / len(window) ** 0.75  # it falls as evidence adds up
+            self.step_size = off_resonance(self.step_size * ratio**gain)
             if index in refine_after:
                 seen = unpack(np.concatenate(window[1:] or window, 1).reshape(-1, window[0].shape[-1]))
                 places = [self.whitening.to_target(state.position) for state in self.states]

@@ -23,7 +23,7 @@ from tfp_joint.spec import Spec
 from tfp_joint.spec.schema import HAZARD, PROCESS, Key
 
 JITTER = 1e-4  # of the outcome's SD
-WARMUP, WARMUP_IF_LARGE, LARGE_SUBJECTS = 250, 40, 5000
+WARMUP, WARMUP_IF_LARGE, LARGE_SUBJECTS, LARGE_ROWS = 250, 40, 300, 30_000
 
 
 class Part(NamedTuple):
@@ -137,7 +137,7 @@ class Blueprint:
     def is_large(self) -> bool:
         """Whether the posterior will be so near its normal approximation that there is little to tune."""
         latent = self.groups or self.spec.follows_current_value or self.spec.longitudinal.residual == "student_t"
-        return len(self.cohort.ids) >= LARGE_SUBJECTS and not latent
+        return len(self.cohort.ids) >= LARGE_SUBJECTS and len(self.cohort.time) >= LARGE_ROWS and not latent
 
     @property
     def warmup(self) -> int:
