@@ -31,6 +31,7 @@ DRAWS_IF_LARGE = tuple(range(200, 750, 50))  # as well as those
 BATCHED = ("GPU:0",)
 TARGET_ACCEPT = (0.9, 0.97, 0.995)
 TARGET_ACCEPT_IF_LARGE = (0.6,)  # before those: on a normal posterior it takes three steps a draw, not seven
+TARGET_ACCEPT_IF_LATENT = (0.8,)  # with many dimensions, 0.9 takes as many steps and goes less far
 CHECKED_DRAWS = 16  # at which the quadrature is compared with a finer rule
 
 
@@ -103,8 +104,8 @@ def _run_rule(means: _Means, settings: Sampler) -> _Run:
     for job in jobs:
         job.result()
 
-    ladder = [*TARGET_ACCEPT_IF_LARGE * model.blueprint.is_large, *TARGET_ACCEPT]
-    accepts = [settings.target_accept] if settings.target_accept else ladder
+    bolder = TARGET_ACCEPT_IF_LARGE * model.blueprint.is_large + TARGET_ACCEPT_IF_LATENT * bool(model.latent)
+    accepts = [settings.target_accept] if settings.target_accept else bolder + TARGET_ACCEPT
     for accept in accepts:
         attempt = settings.model_copy(update={"target_accept": accept})
         if run := _run_chains(means, target, mode.result(), attempt, give_up=accept != accepts[-1]):

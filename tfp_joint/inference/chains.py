@@ -92,13 +92,13 @@ class Chains:
         refine_after = {math.floor(share * len(rounds)) for share in REFINE_AT} if len(rounds) >= 5 else set()
         # For a normal energy error, acceptance is 2Φ(−c·step²); and for a standard normal, c is √size / 8.
         wanted, window = NormalDist().inv_cdf(target_accept / 2), list[np.ndarray]()
-        self.step_size = off_resonance(math.sqrt(-8 * wanted / math.sqrt(self.target.signature.size)))
+        self.step_size = off_resonance(best := math.sqrt(-8 * wanted / math.sqrt(self.target.signature.size)))
         for index, size in enumerate(rounds):
             window.append(self._run(size))
             accepted = np.clip(np.nan_to_num(unpack(window[-1]).acceptance_rate).mean(), 1e-3, 1 - 1e-5)
             ratio = float(np.clip(wanted / NormalDist().inv_cdf(accepted / 2), 1 / 16, 4))
-            gain = 0.4 / len(window) ** 0.75  # it falls as evidence adds up
-            self.step_size = off_resonance(self.step_size * ratio**gain)
+            best *= (self.step_size * math.sqrt(ratio) / best) ** (0.8 / len(window) ** 0.75)  # the gain falls
+            self.step_size = off_resonance(best)
             if index in refine_after:
                 seen = unpack(np.concatenate(window[1:] or window, 1).reshape(-1, window[0].shape[-1]))
                 places = [self.whitening.to_target(state.position) for state in self.states]

@@ -247,7 +247,7 @@ class Sampler(Section):
     seed: int = Field(default=1, ge=0, lt=2**63)
     """The same seed gives the same draws."""
     target_accept: float | None = Field(default=None, ge=0.5, le=0.999)
-    """The mean acceptance to tune for. By default 0.9, or 0.6 for a large cohort; raised if there are divergences."""
+    """The mean acceptance probability to tune for. By default 0.6 to 0.9, and raised if there are divergences."""
     max_tree_depth: int = Field(default=10, ge=1, le=12)
     """A transition takes at most 2 to this power steps."""
     quadrature: Literal["fast", "thorough"] | None = None
