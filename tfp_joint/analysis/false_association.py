@@ -49,8 +49,7 @@ def false_association(model: Model, mode: Whitening, target_of: Callable[[Inputs
 
     def density(w: np.ndarray, delta: float) -> tuple[float, np.ndarray]:
         inputs = model.inputs._replace(observed=model.observed - delta * probe)
-        value, gradient = smoothed(target_of(inputs), mode.to_target(np.pad(w, (0, model.latent))))
-        return value, gradient[: len(w)]
+        return smoothed(target_of(inputs), mode.to_target(w))
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
         (below, left), (above, right) = (density(x[1:], x[0] + step) for step in (-0.005, 0.005))

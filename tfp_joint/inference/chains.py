@@ -27,7 +27,7 @@ def compile_chunk(target: Target, max_tree_depth: int) -> Callable[[], object]:
     """Trace the sampler now. The function returned makes XLA compile it, which does not hold the GIL."""
     signature = target.signature
     program, zeros = chunk_program(signature, max_tree_depth), np.zeros((*signature.batch, signature.size))
-    whitening = np.zeros(signature.size), np.eye(signature.dimension)
+    whitening = np.zeros(signature.dimension), np.eye(signature.dimension)
     return lambda: target.run(program, zeros, zeros.sum(-1), zeros, *whitening, np.float64(0), *np.zeros(3, np.int32))
 
 
@@ -66,7 +66,7 @@ class Chains:
         random = np.random.default_rng(seed)
         self._keys = random.choice(2**31, count, replace=False).tolist()
         peak, _ = smoothed(target, whitening.centre)
-        spread = np.where(np.arange(len(whitening.centre)) < len(whitening.factor), 1.5, 0.9)
+        spread = np.where(np.arange(target.signature.size) < target.signature.dimension, 1.5, 1)
         self.states = [self._start(spread * random.standard_normal(len(spread)), peak) for _ in range(count)]
         self._transitions = 0
         self._records: list[np.ndarray] = []
@@ -102,7 +102,9 @@ class Chains:
             if index in refine_after:
                 seen = unpack(np.concatenate(window[1:] or window, 1).reshape(-1, window[0].shape[-1]))
                 places = [self.whitening.to_target(state.position) for state in self.states]
-                self.whitening = refine(self.whitening, seen.position, seen.gradient)
+                self.whitening = refine(
+                    self.whitening, seen.position, seen.gradient, latent=self.target.signature.latent > 0
+                )
                 self.states = [self._state_at(self.whitening.from_target(z)) for z in places]
                 window = []
 

@@ -44,14 +44,14 @@ def _trace_chunk(signature: Signature, max_tree_depth: int) -> Any:
     value_and_gradient = trace_gradient(signature)
     size = signature.dimension
 
-    def times(matrix: Tensor, x: Tensor) -> Tensor:
-        return tf.concat([tf.reduce_sum(matrix * x[..., None, :size], -1), x[..., size:]], -1)
+    def times(matrix: Tensor, x: Tensor, plus: Tensor = 0) -> Tensor:
+        return tf.concat([plus + tf.reduce_sum(matrix * x[..., None, :size], -1), x[..., size:]], -1)
 
     def chunk(*arguments: Any) -> tuple[Tensor, State]:
         position, log_density, gradient, centre, factor, step_size, key, first, count, tensors = arguments
 
         def whitened(w: Tensor) -> tuple[Tensor, Any]:
-            value, slope = value_and_gradient(centre + times(factor, w), tensors)
+            value, slope = value_and_gradient(times(factor, w, centre), tensors)
             return value, lambda upstream: [upstream[..., None] * times(tf.transpose(factor), slope)]
 
         kernel = tfp.mcmc.NoUTurnSampler(lambda w: with_gradient(whitened, [w]), step_size, max_tree_depth)
@@ -82,7 +82,7 @@ def _trace_chunk(signature: Signature, max_tree_depth: int) -> Any:
         return record.stack(), state
 
     state = signature.spec(signature.size), signature.spec(), signature.spec(signature.size)
-    shared = [tf.TensorSpec(shape, tf.float64) for shape in ([signature.size], [size, size], [])]
+    shared = [tf.TensorSpec(shape, tf.float64) for shape in ([size], [size, size], [])]
     return signature.trace(chunk, *state, *shared, *[tf.TensorSpec([], tf.int32)] * 3)
 
 

@@ -9,11 +9,12 @@ from tfp_joint.errors import DataError
 from tfp_joint.inference.target import Target
 from tfp_joint.linalg import triangle
 
+WIDEST = 4
 MAX_SD = 3.0  # in the sampler's coordinates, where a prior has an SD of a few
 
 
 class Whitening(NamedTuple):
-    """z = centre + factor·w for the parameters, and z = centre + w for any latent entries after them."""
+    """z = centre + factor·w for the parameters, and z = w for any latent entries after them."""
 
     centre: np.ndarray
     factor: np.ndarray
@@ -21,13 +22,12 @@ class Whitening(NamedTuple):
     def to_target(self, w: np.ndarray) -> np.ndarray:
         """z for each w, with or without the latent entries. Not by BLAS, whose rounding depends on the batch."""
         size = len(self.factor)
-        moved = np.concatenate([np.einsum("ij,...j->...i", self.factor, w[..., :size]), w[..., size:]], -1)
-        return np.asarray(self.centre[: w.shape[-1]] + moved)
+        return np.concatenate([self.centre + np.einsum("ij,...j->...i", self.factor, w[..., :size]), w[..., size:]], -1)
 
     def from_target(self, z: np.ndarray) -> np.ndarray:
         """The inverse, for one z."""
-        offset, size = z - self.centre, len(self.factor)
-        return np.asarray(np.r_[np.linalg.solve(self.factor, offset[:size]), offset[size:]])
+        size = len(self.factor)
+        return np.asarray(np.r_[np.linalg.solve(self.factor, z[:size] - self.centre), z[size:]])
 
     def pull_back(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in z as one in w."""
@@ -36,22 +36,20 @@ class Whitening(NamedTuple):
 
 
 def smoothed(target: Target, z: np.ndarray) -> tuple[float, np.ndarray]:
-    """The log density and its gradient, averaged over latent entries that are spread about those of z.
+    """The log density and its gradient in the parameters z, averaged over two opposite draws of any latent entries.
 
-    With all of them at their modes, the parameters that set their spread would be far from the posterior.
+    A mode over those too would be degenerate: they can fit the data exactly.
     """
     if not target.signature.latent:
         return target.value_and_gradient(z)
-    spread = np.r_[
-        np.zeros(target.signature.dimension), np.random.default_rng(0).normal(0, 0.9, target.signature.latent)
-    ]
-    (first, left), (second, right) = (target.value_and_gradient(z + x) for x in (spread, -spread))
-    return (first + second) / 2, (left + right) / 2
+    latent = np.random.default_rng(0).standard_normal(target.signature.latent)
+    (first, left), (second, right) = (target.value_and_gradient(np.r_[z, x]) for x in (latent, -latent))
+    return (first + second) / 2, (left + right)[: len(z)] / 2
 
 
 def laplace(target: Target) -> Whitening:
     """The normal approximation at the mode nearest to zero."""
-    whitening = Whitening(np.zeros(target.signature.size), np.eye(target.signature.dimension))
+    whitening = Whitening(np.zeros(target.signature.dimension), np.eye(target.signature.dimension))
     if smoothed(target, whitening.centre)[0] == -np.inf:
         raise DataError("The density is not finite at the starting values. Check the priors, and any extreme data.")
     # A narrow start keeps the first steps short. The second round works in the first one's coordinates, where
@@ -67,33 +65,28 @@ def _climb(target: Target, whitening: Whitening) -> Whitening:
         value, gradient = smoothed(target, whitening.to_target(w))
         return min(-value, 1e300), -whitening.pull_back(gradient)
 
-    method, options = ("L-BFGS-B", (0.05, 150)) if target.signature.latent else ("BFGS", (0.01, 500))
     with np.errstate(all="ignore"):
-        found = optimize.minimize(
-            loss,
-            0 * whitening.centre,
-            jac=True,
-            method=method,
-            options=dict(zip(("gtol", "maxiter"), options, strict=True)),
-        )
+        options = {"gtol": 0.01, "maxiter": 500}
+        found = optimize.minimize(loss, 0 * whitening.centre, jac=True, method="BFGS", options=options)
     return whitening._replace(centre=whitening.to_target(found.x))
 
 
 def _curvature(target: Target, whitening: Whitening, step: float) -> Whitening:
     """Whitening by the Hessian at the centre, from central differences of the gradient."""
     centre, factor = whitening
-    axes = np.pad(step * factor.T, [(0, 0), (0, target.signature.latent)])
-    differences = [(smoothed(target, centre - x)[1] - smoothed(target, centre + x)[1])[: len(factor)] for x in axes]
+    differences = [smoothed(target, centre - x)[1] - smoothed(target, centre + x)[1] for x in step * factor.T]
     hessian = np.linalg.inv(factor).T @ np.array(differences) / (2 * step)
     curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
     return Whitening(centre, _root(axes / np.sqrt(np.maximum(np.abs(curvatures), MAX_SD**-2))))
 
 
-def refine(whitening: Whitening, draws: np.ndarray, gradients: np.ndarray) -> Whitening:
+def refine(whitening: Whitening, draws: np.ndarray, gradients: np.ndarray, *, latent: bool = False) -> Whitening:
     """Better whitening from draws of w and the gradients there, each [draws, dimension].
 
     The new covariance is the geometric mean of the draws' covariance and the inverse of the gradients'.
-    That is exact for a normal posterior, with any number of draws above the dimension.
+    That is exact for a normal posterior, with any number of draws above the dimension. With `latent` entries,
+    the gradients see the parameters as far narrower than they are, and it is those entries that limit the step. So
+    the draws then decide, up to `WIDEST` times the gradients' width.
     """
 
     def covariance(x: np.ndarray) -> np.ndarray:
@@ -102,9 +95,8 @@ def refine(whitening: Whitening, draws: np.ndarray, gradients: np.ndarray) -> Wh
 
     root = np.linalg.cholesky(covariance(gradients))
     sizes, axes = np.linalg.eigh(root.T @ covariance(draws) @ root)
-    factor = np.linalg.solve(root.T, axes * sizes**0.25)
-    centre = np.r_[whitening.to_target(draws.mean(0)), whitening.centre[len(factor) :]]
-    return Whitening(centre, _root(whitening.factor @ factor))
+    factor = np.linalg.solve(root.T, axes * (np.sqrt(np.clip(sizes, 1, WIDEST**2)) if latent else sizes**0.25))
+    return Whitening(whitening.to_target(draws.mean(0)), _root(whitening.factor @ factor))
 
 
 def _root(factor: np.ndarray) -> np.ndarray:
