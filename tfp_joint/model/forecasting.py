@@ -6,6 +6,8 @@ from tfp_joint.backend import Tensor, tf
 from tfp_joint.model.conditioning import Evidence, Question, solve
 from tfp_joint.model.terminal import Effects
 
+BATCH = 32  # draws whose arrays fit in the processor's cache
+
 
 class Outlook(NamedTuple):
     """For each draw, at each row or subject. Given one pick of the frailty and ε, the trajectory is normal."""
@@ -19,8 +21,23 @@ class Outlook(NamedTuple):
 
 
 def look_ahead(inputs: tuple[Question, Tensor]) -> Outlook:
-    """The second input marks one unmeasured row of each subject, its anchor."""
-    (question, anchor), terms = inputs, inputs[0].terms
+    """The second input marks one unmeasured row of each subject, its anchor. The draws go `BATCH` at a time."""
+    question, anchor = inputs
+
+    def of_batch(batch: tuple[dict[str, Tensor], list[Tensor]]) -> list[Tensor]:
+        some = question._replace(terms=question.terms._replace(values=batch[0]), uniforms=tf.stack(batch[1]))
+        *by_row, features = _look_ahead(some, anchor)
+        return [*by_row, tf.stack(features, 1)]
+
+    by_draw = dict(question.terms.values), tf.unstack(question.uniforms)
+    batches = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, BATCH, *x.shape[1:]]), by_draw)
+    found = tf.map_fn(of_batch, batches, fn_output_signature=[tf.float64] * len(Outlook._fields))
+    *by_row, features = (tf.reshape(x, [-1, *x.shape[2:]]) for x in found)
+    return Outlook._make([*by_row, tf.unstack(features, axis=1)])
+
+
+def _look_ahead(question: Question, anchor: Tensor) -> Outlook:
+    terms = question.terms
     solution = solve(question, anchor)
     noise, columns, gram, _, solved, solved_anchor, diagonal = solution
     evidence = Evidence.of(question, gram)

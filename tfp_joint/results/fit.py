@@ -141,7 +141,7 @@ class Fit:
             raise JointModelError("Give either a horizon, or the rows to predict with `at`.")
         wanted = wanted_of(self.posterior, threshold, decline, original_scale)
         found = predict(self.posterior, frame, float(horizon or 0) if at is None else at, now, wanted, overrides)
-        found.warnings += self._doubts()
+        found.warnings += self._doubts
         return found
 
     def validate(
@@ -159,9 +159,10 @@ class Fit:
         from tfp_joint.prediction.validation import validate
 
         found = validate(self.posterior, frame, landmark, horizon, overrides)
-        found.warnings += self._doubts()
+        found.warnings += self._doubts
         return found
 
+    @cached_property
     def _doubts(self) -> list[str]:
         return [] if self.diagnostics.passed else ["The fit failed its diagnostics, so do not rely on its forecasts."]
 
