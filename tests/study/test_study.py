@@ -141,6 +141,7 @@ def test_tables_count_the_fits_that_they_leave_out():
         ("paper/study_raw_age", 4, 9),
         ("studies/gasparini", 6, 2),
         ("studies/curved_trend", 1, 2),
+        ("studies/dropout", 1, 2),
         ("studies/gamma_gaps", 1, 2),
     ],
 )
