@@ -155,7 +155,7 @@ def command(*arguments, tensorflow=True, cores=None):
 
 def plain_environment():
     """Without the settings that the tests' own process took from the command line."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "XLA_"))}
+    return {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "XLA_", "JAX_DEFAULT"))}
 
 
 def run_cli(*arguments, cwd=None, **options):

@@ -102,11 +102,12 @@ def fit_blueprint(
             shown.say("Going on from the earlier run." if resumed else "There is no checkpoint, so starting afresh.")
         shown.stage("Loading TensorFlow Probability")
         from tfp_joint.model.compiler import Model
-        from tfp_joint.sampling import sample_posterior
+        from tfp_joint.sampling import BATCHED, sample_posterior
 
         try:
             with single_threaded():
-                return sample_posterior(Model(blueprint, roomy=roomy), find_device(device), shown, work, least)
+                place = find_device(device)
+                return sample_posterior(Model(blueprint, roomy=roomy, wide=place in BATCHED), place, shown, work, least)
         except KeyboardInterrupt:
             work.save()
             raise

@@ -22,6 +22,9 @@ from tfp_joint.stored_graphs import StoredGraph, make_scratch
 
 Tensor: TypeAlias = Any
 Reverse: TypeAlias = Callable[..., Sequence[Tensor]]
+Step: TypeAlias = Callable[..., list[Tensor]]
+
+GPU_UNROLL = 8  # steps of a scan to a turn of its loop, which a GPU pays for in launches
 
 _chosen: list[str] = []
 
@@ -36,7 +39,7 @@ class _TensorFlow:
         # Imported before TensorFlow, TFP leaves its Keras layers and experimental modules unloaded.
         self.tfp: Any = importlib.import_module("tensorflow_probability")
         self.tf: Any = importlib.import_module("tensorflow")
-        self.segment_sum = self.tf.math.unsorted_segment_sum
+        self.segment_sum, self.seed_type = self.tf.math.unsorted_segment_sum, np.dtype(np.int32)
 
     def has(self, kind: str) -> bool:
         return bool(tf.config.list_physical_devices(kind))
@@ -62,6 +65,18 @@ class _TensorFlow:
             value, aside = function(*watched)
         return aside, tape.gradient(value, watched, upstream, unconnected_gradients="zero")
 
+    def scan(self, step: Step, initial: list[Tensor], rows: list[Tensor], backwards: bool) -> Any:
+        length = rows[0].shape[0]
+
+        def body(count: Tensor, state: list[Tensor], stacks: list[Tensor]) -> tuple[Tensor, ...]:
+            index = length - 1 - count if backwards else count
+            stacks = [stack.write(index, x) for stack, x in zip(stacks, state, strict=True)]
+            return count + 1, step(*state, *(row[index] for row in rows)), stacks
+
+        empty = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in initial]
+        _, last, stacks = tf.while_loop(lambda i, *_: i < length, body, (0, initial, empty), maximum_iterations=length)
+        return last, [stack.stack() for stack in stacks]
+
 
 class _Jax(_TensorFlow):
     gpu_advice = "JAX sees no GPU. Install a driver and `jax[cuda13]`, or use the CPU."
@@ -76,7 +91,7 @@ class _Jax(_TensorFlow):
                 self.jax.core.pytype_aval_mappings
             )
         self.tfp = importlib.import_module("tensorflow_probability.substrates.jax")
-        self.tf, self.segment_sum = self.tfp.tf2jax, self.jax.ops.segment_sum
+        self.tf, self.segment_sum, self.seed_type = self.tfp.tf2jax, self.jax.ops.segment_sum, np.dtype(np.uint32)
 
     def has(self, kind: str) -> bool:
         return kind == "CPU" or self.jax.default_backend() == "gpu"
@@ -93,6 +108,11 @@ class _Jax(_TensorFlow):
     def differentiate(self, function: Callable[..., Any], inputs: list[Tensor], upstream: Any) -> Any:
         value, reverse, aside = self.jax.vjp(function, *inputs, has_aux=True)
         return aside, list(reverse(tf.nest.map_structure(tf.ones_like, value) if upstream is None else upstream))
+
+    def scan(self, step: Step, initial: list[Tensor], rows: list[Tensor], backwards: bool) -> Any:
+        on_gpu = getattr(self.jax.config.jax_default_device, "platform", "") == "gpu"
+        options = {"reverse": backwards, "unroll": GPU_UNROLL if on_gpu else 1}
+        return self.jax.lax.scan(lambda state, row: (step(*state, *row), state), initial, rows, **options)
 
 
 _BACKENDS = {"tensorflow": _TensorFlow, "jax": _Jax}
@@ -162,9 +182,22 @@ def as_tensors(nest: Any) -> Any:
     return tf.nest.map_structure(lambda x: tf.constant(x, x.dtype) if isinstance(x, np.ndarray) else x, nest)
 
 
+def as_seed(pair: Any) -> Tensor:
+    """Two integers below 2³¹ as the seed of a random draw."""
+    return tf.cast(tf.stack(list(pair)), _backend().seed_type)
+
+
 def segment_sum(values: Tensor, segments: Tensor, count: int) -> Tensor:
     """The sums of `values` along their first axis, within each of `count` segments."""
     return _backend().segment_sum(values, segments, count)
+
+
+def scan(
+    step: Step, initial: Sequence[Tensor], rows: Sequence[Tensor], *, backwards: bool = False
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Run `state = step(*state, *row)` over the rows: the states that met each row, and the last one."""
+    last, states = _backend().scan(step, list(initial), list(rows), backwards)
+    return states, last
 
 
 def compiled(function: Callable[..., Any], *specs: Any) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from tfp_joint.backend import Tensor, tf, value_and_gradients
+from tfp_joint.backend import Tensor, as_seed, tf, value_and_gradients
 from tfp_joint.components import Association, Component, Design, Hazard, MarkovProcess, Process, Values
 from tfp_joint.data import prepare_cohort
 from tfp_joint.inference.target import Target
@@ -90,12 +90,12 @@ def _check_hazard(hazard: Hazard, values: Values, eta: Tensor, design: Design) -
 
     # The midpoint rule in v, where s = time·exp(−v³), copes with a hazard that jumps or is infinite at zero.
     v = ((np.arange(8000) + 0.5) / 2000)[:, None]
-    nodes = time.numpy() * np.exp(-(v**3))
+    nodes = np.asarray(time) * np.exp(-(v**3))
     integral = (np.exp(at(hazard.log_hazard, nodes)) * nodes * 3 * v**2 / 2000).sum(1)
     _agree(integral, cumulative, 2e-3, "The hazard does not integrate to the cumulative hazard.")
-    steps = at(hazard.cumulative_hazard, time.numpy() * np.array([[1 - 1e-6], [1 + 1e-6]]))
+    steps = at(hazard.cumulative_hazard, np.asarray(time) * np.array([[1 - 1e-6], [1 + 1e-6]]))
     slope = (steps[:, 1] - steps[:, 0]) / 2e-6
-    exact = np.exp(at(hazard.log_hazard, time.numpy()[None])[:, 0]) * time.numpy()
+    exact = np.exp(at(hazard.log_hazard, np.asarray(time)[None])[:, 0]) * np.asarray(time)
     _agree(slope, exact, 1e-5, "The hazard is not the slope of the cumulative hazard.", 1e-4)
 
     inverse = hazard.inverse_cumulative_hazard(values, tf.constant(cumulative), eta, design)
@@ -149,7 +149,7 @@ def _check_process(process: Process, values: Values) -> None:
 def check_gradients(component: Component) -> None:
     """Check the whole model's gradient under XLA against differences, and the quadrature against a finer rule."""
     model = _model(component)
-    target, z = Target(log_posterior, model.inputs, model.dimension, "CPU:0"), _coordinates(model, 1)[0].numpy()
+    target, z = Target(log_posterior, model.inputs, model.dimension, "CPU:0"), np.asarray(_coordinates(model, 1)[0])
     value, gradient = target.value_and_gradient(z)
     assert np.isfinite(value), "The density or its gradient is not finite under XLA."
     slopes = [
@@ -171,11 +171,11 @@ def check_recovery(component: Component) -> None:
     inputs = model.inputs._replace(
         blocks=model.inputs.blocks._replace(censoring=tf.minimum(model.inputs.blocks.censoring, 3))
     )
-    simulated = inputs.observations(inputs.constrain(truth)[0]).sample(seed=(1, 2))
+    simulated = inputs.observations(inputs.constrain(truth)[0]).sample(seed=as_seed([1, 2]))
     target = Target(log_posterior, inputs._replace(observed=simulated), model.dimension, "CPU:0")
     centre, factor = laplace(target)
     names = [variable.name for variable in model.inputs.variables for _ in range(variable.size)]
-    distances = np.abs(centre - truth.numpy()) / np.linalg.norm(factor, axis=1)
+    distances = np.abs(centre - np.asarray(truth)) / np.linalg.norm(factor, axis=1)
     missed = [
         f"{name} by {distance:.1f} SDs" for name, distance in zip(names, distances, strict=True) if distance > 4.5
     ]

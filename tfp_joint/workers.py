@@ -25,6 +25,8 @@ def tune_for_tensorflow() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused in float64, and it announces itself regardless
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     os.environ.setdefault("XLA_FLAGS", f"--xla_backend_extra_options={','.join(_XLA_OPTIONS)}")
+    os.environ.setdefault("JAX_DEFAULT_DEVICE", "cpu")  # a GPU would compile each operation outside the sampler
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # else JAX takes most of a GPU that it may not use
     os.environ.setdefault(cache.VARIABLE, cache.default_folder())
     gc.set_threshold(500_000)  # importing and tracing make millions of objects, and free few
 

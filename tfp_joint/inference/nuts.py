@@ -4,7 +4,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from tfp_joint.backend import Tensor, tf, tfp, with_gradient
+from tfp_joint.backend import Tensor, as_seed, tf, tfp, with_gradient
 from tfp_joint.inference.target import Signature, trace_gradient
 
 CHUNK = 250  # the most transitions in one call
@@ -61,7 +61,7 @@ def _trace_chunk(signature: Signature, max_tree_depth: int) -> Any:
             last = SimpleNamespace(
                 target_log_prob=state.log_density, grads_target_log_prob=[state.gradient], step_size=step_size
             )
-            moved, result = kernel.one_step(state.position, last, seed=tf.stack([key, first + index]))
+            moved, result = kernel.one_step(state.position, last, seed=as_seed([key, first + index]))
             state = State(moved, result.target_log_prob, result.grads_target_log_prob[0])
             fields = Transitions(
                 state.position[..., :size],

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,11 +101,11 @@ class Model:
         latent: The number of latent variables that are sampled with them.
     """
 
-    def __init__(self, blueprint: Blueprint, *, roomy: bool = False) -> None:
-        """For `roomy`, see `arrange`."""
-        self.blueprint, self._roomy = blueprint, roomy
+    def __init__(self, blueprint: Blueprint, *, roomy: bool = False, wide: bool = False) -> None:
+        """For `roomy` and `wide`, see `arrange`."""
+        self.blueprint, self._arrange = blueprint, partial(arrange, blueprint, roomy=roomy, wide=wide)
         rule = RULES[blueprint.spec.sampler.quadrature or "fast"]
-        self.layout = layout = arrange(blueprint, fitted_table(blueprint, rule.refinement), roomy=roomy)
+        self.layout = layout = self._arrange(fitted_table(blueprint, rule.refinement))
         inputs = Inputs(tuple(blueprint.variables), blueprint.structure, layout.blocks, layout.observed, rule)
         self.inputs: Inputs = as_tensors(inputs)
         self.observed = self.inputs.observed
@@ -116,7 +116,7 @@ class Model:
         """`inputs`, for another rule of quadrature."""
         if rule == self.inputs.rule or not self.blueprint.spec.follows_current_value:
             return self.inputs._replace(rule=rule)
-        layout = arrange(self.blueprint, fitted_table(self.blueprint, rule.refinement), roomy=self._roomy)
+        layout = self._arrange(fitted_table(self.blueprint, rule.refinement))
         return self.inputs._replace(rule=rule, blocks=as_tensors(layout.blocks))
 
     @cached_property

@@ -6,9 +6,7 @@ In this file, arrays are [steps, ..., lanes], with any small matrix dimensions i
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tfp_joint.backend import Tensor, tf, value_and_gradients, with_gradient
-
-Step = Callable[..., list[Tensor]]
+from tfp_joint.backend import Step, Tensor, scan, tf, value_and_gradients, with_gradient
 
 
 class Dynamics(NamedTuple):
@@ -43,7 +41,7 @@ def propagate(transition: Tensor, shocks: Tensor) -> Tensor:
     def step(state: Tensor, transition: Tensor, shock: Tensor) -> list[Tensor]:
         return [_product(transition, state) + shock]
 
-    return _states_before(step, [shocks[0, :, None]], [transition, shocks[1:, :, None]])[0][0][:, 0, 0]
+    return scan(step, [shocks[0, :, None]], [transition, shocks[1:, :, None]])[0][0][:, 0, 0]
 
 
 def _filter_step(
@@ -70,7 +68,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _recurrence(step: Step, initial: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
-    """`_states_before`, with a reverse pass that keeps the states and nothing else.
+    """`scan`, with a reverse pass that keeps the states and nothing else.
 
     Automatic differentiation would stack every intermediate of every step. Here a second scan carries the
     adjoint of the state, and the gradient in `rows` is one vectorised call over all steps.
@@ -79,7 +77,7 @@ def _recurrence(step: Step, initial: Sequence[Tensor], rows: Sequence[Tensor]) -
 
     def forward(*inputs: Tensor) -> tuple[list[Tensor], Callable[..., list[Tensor]]]:
         rows = inputs[size:]
-        states, _ = _states_before(step, inputs[:size], rows)
+        states, _ = scan(step, inputs[:size], rows)
 
         def step_back(*arguments: Tensor) -> list[Tensor]:
             adjoint, direct, state = (arguments[i * size : (i + 1) * size] for i in range(3))
@@ -88,27 +86,9 @@ def _recurrence(step: Step, initial: Sequence[Tensor], rows: Sequence[Tensor]) -
 
         def reverse(*upstream: Tensor) -> list[Tensor]:
             zeros = [tf.zeros_like(x) for x in inputs[:size]]
-            adjoints, first = _states_before(step_back, zeros, [*upstream, *states, *rows], backwards=True)
+            adjoints, first = scan(step_back, zeros, [*upstream, *states, *rows], backwards=True)
             return [*first, *value_and_gradients(lambda *r: step(*states, *r), rows, adjoints)[1]]
 
         return states, reverse
 
     return list(with_gradient(forward, [*initial, *rows]))
-
-
-def _states_before(
-    step: Step, initial: Sequence[Tensor], rows: Sequence[Tensor], *, backwards: bool = False
-) -> tuple[list[Tensor], list[Tensor]]:
-    """Run `state = step(*state, *row)` over the rows: the states that met each row, and the last one."""
-    length = rows[0].shape[0]
-
-    def body(count: Tensor, state: list[Tensor], stacks: list[Tensor]) -> tuple[Tensor, ...]:
-        index = length - 1 - count if backwards else count
-        stacks = [stack.write(index, x) for stack, x in zip(stacks, state, strict=True)]
-        return count + 1, step(*state, *(row[index] for row in rows)), stacks
-
-    empty = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in initial]
-    _, last, stacks = tf.while_loop(
-        lambda count, *_: count < length, body, (0, list(initial), empty), maximum_iterations=length
-    )
-    return [stack.stack() for stack in stacks], last

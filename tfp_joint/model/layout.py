@@ -1,7 +1,8 @@
 """The cohort as the likelihood reads it: subjects end to end in lanes, and lanes in blocks.
 
 The filter steps along all lanes of a block at once, so nobody is padded to the longest subject. A block is
-small enough to stay in the processor's cache, which keeps the cost linear in the size of the cohort.
+small enough to stay in the processor's cache, which keeps the cost linear in the size of the cohort. A GPU
+pays for each step and hardly for the lanes, so its blocks are wide.
 """
 
 import heapq
@@ -20,6 +21,7 @@ from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.spec.schema import PROCESS, Key
 
 BLOCK_ROWS = 2560
+WIDE_BLOCK_ROWS = 2**21
 MIN_STEPS = 24
 MIN_LANES = 16
 LINE_ROWS = 256
@@ -117,13 +119,17 @@ def is_dense(blueprint: Blueprint) -> bool:
     return process is not None and not isinstance(process, MarkovProcess)
 
 
-def arrange(blueprint: Blueprint, table: Table, *, roomy: bool = False) -> Layout:
-    """Pack the cohort for sampling. With `roomy`, pad it to one of a few shapes, which similar cohorts share."""
+def arrange(blueprint: Blueprint, table: Table, *, roomy: bool = False, wide: bool = False) -> Layout:
+    """Pack the cohort for sampling.
+
+    With `roomy`, pad it to one of a few shapes, which similar cohorts share. With `wide`, make its blocks a GPU's.
+    """
     counts = np.bincount(table.subject)
     # Dense algebra pays for the square of a lane's length, and gains nothing from more lanes.
     min_steps, min_lanes = (1, 1) if is_dense(blueprint) else (MIN_STEPS, MIN_LANES)
     rows, length = int(counts.sum()), max(int(counts.max()), min_steps)
-    blocks = max(1, round(rows / max(BLOCK_ROWS, min_lanes * length)))
+    block_rows = WIDE_BLOCK_ROWS // (length if is_dense(blueprint) else 1) if wide else BLOCK_ROWS
+    blocks = max(1, round(rows / max(block_rows, min_lanes * length)))
     lanes = math.ceil(rows / length / blocks)
     lanes = min_lanes if roomy and min_lanes > 1 else lanes if lanes < 16 else lanes // 4 * 4
     lane, offset = _pack(counts, blocks * lanes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, as_tensors, tf, tfp
+from tfp_joint.backend import Tensor, as_seed, as_tensors, tf, tfp
 from tfp_joint.model.variables import Piece, Pooling, Rescaling, Variable
 
 # Each link's function, its inverse, and the log of its derivative.
@@ -170,5 +170,5 @@ def sample_prior(variables: Sequence[Variable], draws: int, seed: int) -> dict[s
     values: dict[str, Tensor] = {}
     for index, variable in enumerate(as_tensors(tuple(variables))):
         prior = VariablePrior(Coordinates(variable, values), variable.name)
-        values[variable.name] = prior.sample(() if prior.batch_shape.rank else draws, seed=(seed, index))
+        values[variable.name] = prior.sample(() if prior.batch_shape.rank else draws, seed=as_seed([seed, index]))
     return {name: np.asarray(x) for name, x in values.items()}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tfp_joint.backend import backend_name
 from tfp_joint.data.cohort import Cohort, find_scales
 from tfp_joint.data.column import Column
 from tfp_joint.data.design import Design
@@ -18,16 +19,7 @@ from tfp_joint.model.blueprint import Blueprint
 from tfp_joint.spec.schema import Key
 
 FORMAT_VERSION = 1
-_LIBRARIES = (
-    "tfp-joint",
-    "tensorflow",
-    "tensorflow-probability",
-    "numpy",
-    "scipy",
-    "pandas",
-    "formulaic",
-    "arviz-stats",
-)
+_LIBRARIES = ("tensorflow-probability", "numpy", "scipy", "pandas", "formulaic", "arviz-stats")
 
 
 def build_tree(
@@ -88,7 +80,7 @@ def build_tree(
         "encodings": cohort.encodings,
         "outcome_column": cohort.outcome_column,
     }
-    versions = {library: version(library) for library in _LIBRARIES}
+    versions = {library: version(library) for library in ("tfp-joint", backend_name(), *_LIBRARIES)}
     as_json = {
         name: json.dumps(x) for name, x in {**attributes, "recipe": recipe, "library_versions": versions}.items()
     }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfp_joint.backend import tf, tfp
+from tfp_joint.backend import as_seed, tf, tfp
 from tfp_joint.data import prepare_cohort
 from tfp_joint.data.cells import DAYS
 from tfp_joint.data.column import Column
@@ -80,7 +80,7 @@ def draw(what: Draw, random: Random, size: int) -> np.ndarray:
         return np.full(size, what.value, float)
     arguments = {key: tf.constant(x, tf.float64) for key, x in what.arguments.items()}
     family = getattr(tfp.distributions, what.distribution)(**arguments)
-    return np.asarray(family.sample(size, seed=random.integers(2**31, size=2).tolist()), float)
+    return np.asarray(family.sample(size, seed=as_seed(random.integers(2**31, size=2).tolist())), float)
 
 
 def from_cohort(blueprint: Blueprint, values: dict[str, np.ndarray], size: int | None) -> Generator:
