@@ -77,6 +77,9 @@ class _TensorFlow:
         _, last, stacks = tf.while_loop(lambda i, *_: i < length, body, (0, initial, empty), maximum_iterations=length)
         return last, [stack.stack() for stack in stacks]
 
+    def each(self, function: Callable[[Any], Any], items: Any, types: Any) -> Any:
+        return tf.map_fn(function, items, fn_output_signature=types)
+
 
 class _Jax(_TensorFlow):
     gpu_advice = "JAX sees no GPU. Install a driver and `jax[cuda13]`, or use the CPU."
@@ -113,6 +116,9 @@ class _Jax(_TensorFlow):
         on_gpu = getattr(self.jax.config.jax_default_device, "platform", "") == "gpu"
         options = {"reverse": backwards, "unroll": GPU_UNROLL if on_gpu else 1}
         return self.jax.lax.scan(lambda state, row: (step(*state, *row), state), initial, rows, **options)
+
+    def each(self, function: Callable[[Any], Any], items: Any, types: Any) -> Any:
+        return self.jax.lax.map(function, items)  # TFP's imitation would unroll the loop
 
 
 _BACKENDS = {"tensorflow": _TensorFlow, "jax": _Jax}
@@ -190,6 +196,11 @@ def as_seed(pair: Any) -> Tensor:
 def segment_sum(values: Tensor, segments: Tensor, count: int) -> Tensor:
     """The sums of `values` along their first axis, within each of `count` segments."""
     return _backend().segment_sum(values, segments, count)
+
+
+def each(function: Callable[[Any], Any], items: Any, types: Any) -> Any:
+    """`function` of each item along the first axis of a nest, in a loop. Its results have this nest of `types`."""
+    return _backend().each(function, items, types)
 
 
 def scan(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, aside_and_gradients, tf
+from tfp_joint.backend import Tensor, aside_and_gradients, each, tf
 from tfp_joint.model import frailty
 from tfp_joint.model.likelihood import frailty_integrand, gap_terms, outcome_summary
 from tfp_joint.model.risk import Risk
@@ -149,5 +149,5 @@ class Evidence(NamedTuple):
             features = [
                 tf.reshape(x, [-1, math.gcd(cells, 16), *u.shape[1:]]) for x in (u, *terms.weights_at(u), *noise)
             ]
-            log_mass += tf.reshape(tf.map_fn(risk.log_likelihood, features, fn_output_signature=u.dtype), u.shape)
+            log_mass += tf.reshape(each(risk.log_likelihood, features, u.dtype), u.shape)
         return Candidates(u, noise, log_mass - math.log(cells))

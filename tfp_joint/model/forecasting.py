@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfp_joint.backend import Tensor, tf
+from tfp_joint.backend import Tensor, each, tf
 from tfp_joint.model.conditioning import Evidence, Question, solve
 from tfp_joint.model.terminal import Effects
 
@@ -31,7 +31,7 @@ def look_ahead(inputs: tuple[Question, Tensor]) -> Outlook:
 
     by_draw = dict(question.terms.values), tf.unstack(question.uniforms)
     batches = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, BATCH, *x.shape[1:]]), by_draw)
-    found = tf.map_fn(of_batch, batches, fn_output_signature=[tf.float64] * len(Outlook._fields))
+    found = each(of_batch, batches, [tf.float64] * len(Outlook._fields))
     *by_row, features = (tf.reshape(x, [-1, *x.shape[2:]]) for x in found)
     return Outlook._make([*by_row, tf.unstack(features, axis=1)])
 

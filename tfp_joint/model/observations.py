@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_joint.backend import Tensor, tf, tfp, value_and_gradients, with_gradient
+from tfp_joint.backend import Tensor, each, tf, tfp, value_and_gradients, with_gradient
 from tfp_joint.model import frailty
 from tfp_joint.model.blueprint import Structure
 from tfp_joint.model.layout import Block
@@ -117,7 +117,7 @@ class OutcomesAndGaps(tfp.distributions.Distribution):  # type: ignore[misc]
 
     def _over_blocks(self, function: Callable[[Tensor], Tensor], batch: list[int]) -> Tensor:
         """`function(index)`, which is [draws, ...], for each block: [*batch, blocks, ...]."""
-        stacked = tf.map_fn(function, tf.range(self.event_shape[0]), fn_output_signature=tf.float64)
+        stacked = each(function, tf.range(self.event_shape[0]), tf.float64)
         stacked = tf.transpose(stacked, [1, 0, *range(2, len(stacked.shape))])
         return tf.reshape(stacked, [*batch, *stacked.shape[1:]])
 
