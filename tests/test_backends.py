@@ -18,24 +18,26 @@ from tfp_joint.model.compiler import log_posterior
 WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; "
 
 
-def densities(prepare=compiled):
-    """Of models that between them have every built-in component, and every kind of latent effect."""
+def every_component():
+    """Specs that between them have every built-in component and every kind of latent effect, each with its data."""
     names = {kind: [name for name, x in registered(kind).items() if x.built_in] for kind in KINDS}
     hazards = [{"type": x, "knots": [1, 2]} if x == "spline" else x for x in names["hazard"]]
     hazards.append({"effects": "accelerated", "time_varying": ["dose"]})
-    frame, found = mortal_frame(late=True), []
+    frame = mortal_frame(late=True)
     frame["cause"] = frame["id"].str[1].astype(int) % 4
-    specs = []
     for index, process in enumerate(names["process"]):
         own = hazards[2 * index : 2 * index + 2]
         causes = [{"name": f"c{i}", "time": "end", "event": f"I(cause == {i})", "hazard": x} for i, x in enumerate(own)]
-        specs.append(
-            make_spec(w=None, effects={"process": process}, terminal=[x | {"association": "none"} for x in causes])
-        )
+        terminal = [x | {"association": "none"} for x in causes]
+        yield make_spec(w=None, effects={"process": process}, terminal=terminal), frame
     death = {"time": "end", "event": "died", "association": ["current_value", "frailty"]}
     effects = {"slopes": ["time"], "groups": ["arm"]}
-    specs.append(make_spec(effects=effects, residual="student_t", association=names["association"], terminal=death))
-    for spec in specs:
+    yield make_spec(effects=effects, residual="student_t", association=names["association"], terminal=death), frame
+
+
+def densities(prepare=compiled):
+    found = []
+    for spec, frame in every_component():
         model = tj.compile_model(spec, frame)
         z = np.random.default_rng(0).normal(0, 0.2, model.dimension + model.latent)
         value, (gradient,) = prepare(partial(gradient_of, model))(as_tensors(z))

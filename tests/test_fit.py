@@ -31,6 +31,7 @@ def test_the_example_recovers_the_values_it_was_simulated_from(example_fit):
     assert example_fit.diagnostics.quadrature_error < 1e-4
 
 
+@pytest.mark.slow
 def test_the_saved_spec_repeats_the_draws_on_one_core_from_the_command_line(example_fit, tmp_path):
     example_fit.save(tmp_path / "first")
     result = run_cli(

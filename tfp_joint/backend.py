@@ -33,13 +33,14 @@ class _TensorFlow:
     """What differs between the back ends."""
 
     gpu_advice = "TensorFlow sees no GPU. Install a driver and the `gpu` extra of tfp-joint, or use the CPU."
+    seed_type = "int32"
 
     def __init__(self) -> None:
         self._scratch = make_scratch(place) if (place := cache.folder()) else None
         # Imported before TensorFlow, TFP leaves its Keras layers and experimental modules unloaded.
         self.tfp: Any = importlib.import_module("tensorflow_probability")
         self.tf: Any = importlib.import_module("tensorflow")
-        self.segment_sum, self.seed_type = self.tf.math.unsorted_segment_sum, np.dtype(np.int32)
+        self.segment_sum = self.tf.math.unsorted_segment_sum
 
     def has(self, kind: str) -> bool:
         return bool(tf.config.list_physical_devices(kind))
@@ -83,6 +84,7 @@ class _TensorFlow:
 
 class _Jax(_TensorFlow):
     gpu_advice = "JAX sees no GPU. Install a driver and `jax[cuda13]`, or use the CPU."
+    seed_type = "uint32"
 
     def __init__(self) -> None:
         self.jax: Any = importlib.import_module("jax")
@@ -94,7 +96,7 @@ class _Jax(_TensorFlow):
                 self.jax.core.pytype_aval_mappings
             )
         self.tfp = importlib.import_module("tensorflow_probability.substrates.jax")
-        self.tf, self.segment_sum, self.seed_type = self.tfp.tf2jax, self.jax.ops.segment_sum, np.dtype(np.uint32)
+        self.tf, self.segment_sum = self.tfp.tf2jax, self.jax.ops.segment_sum
 
     def has(self, kind: str) -> bool:
         return kind == "CPU" or self.jax.default_backend() == "gpu"
@@ -190,7 +192,7 @@ def as_tensors(nest: Any) -> Any:
 
 def as_seed(pair: Any) -> Tensor:
     """Two integers below 2³¹ as the seed of a random draw."""
-    return tf.cast(tf.stack(list(pair)), _backend().seed_type)
+    return tf.cast(tf.stack(list(pair)), getattr(tf, _backend().seed_type))
 
 
 def segment_sum(values: Tensor, segments: Tensor, count: int) -> Tensor:

@@ -15,8 +15,8 @@ DRAWS = 4000
     ("process", "link", "slopes"),
     [
         ("exponential", "hazard_ratio", []),
-        ("matern52", "log_hazard_ratio", ["age"]),
         (None, None, ["age"]),
+        pytest.param("matern52", "log_hazard_ratio", ["age"], marks=pytest.mark.slow),
         pytest.param("squared_exponential", "frailty_slope", [], marks=pytest.mark.slow),
         pytest.param("integrated_brownian", "exp_frailty", ["age"], marks=pytest.mark.slow),
     ],

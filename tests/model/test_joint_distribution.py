@@ -58,6 +58,7 @@ def test_nuts_samples_the_pinned_joint_distribution(model):
     )
 
 
+@pytest.mark.slow
 def test_other_tfp_tools_work_on_it():
     model = tj.compile_model(make_spec(), FRAME)
     draws, _ = tfp.experimental.mcmc.windowed_adaptive_hmc(

@@ -118,7 +118,9 @@ def test_uncompiled_density_and_gradient_equal_the_oracle(name, seed, frailty_sd
     check(name, SHORT, seed, frailty_sd, density_and_gradient)
 
 
-@pytest.mark.parametrize("counts", [SHORT, LONG], ids=["short", "hundreds_of_visits"])
+@pytest.mark.parametrize(
+    "counts", [SHORT, pytest.param(LONG, marks=pytest.mark.slow)], ids=["short", "hundreds_of_visits"]
+)
 @pytest.mark.parametrize("frailty_sd", [0.001, 3.0])
 @examples(2)
 @given(seeds)

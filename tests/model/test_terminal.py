@@ -59,6 +59,7 @@ def test_the_density_integrates_to_the_brute_force_one(name):
     np.testing.assert_allclose(ours, [x.log_likelihood() for x in subjects], rtol=0, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_the_compiled_gradient_over_several_blocks_is_the_slope(monkeypatch):
     for name, value in (("BLOCK_ROWS", 10), ("MIN_LANES", 1), ("MIN_STEPS", 1)):
         monkeypatch.setattr(layout, name, value)
