@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from tfp_joint.model.compiler import Model
     from tfp_joint.results.fit import Fit
 
-SpecLike: TypeAlias = Spec | str | os.PathLike[str]
-DataLike: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
+type SpecLike = Spec | str | os.PathLike[str]
+type DataLike = pd.DataFrame | str | os.PathLike[str] | None
 
 
 def make_blueprint(spec: SpecLike, frame: DataLike) -> Blueprint:

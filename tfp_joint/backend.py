@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from tfp_joint import cache
 from tfp_joint.errors import JointModelError
 from tfp_joint.stored_graphs import StoredGraph, make_scratch
 
-Tensor: TypeAlias = Any
-Reverse: TypeAlias = Callable[..., Sequence[Tensor]]
-Step: TypeAlias = Callable[..., list[Tensor]]
+type Tensor = Any
+type Reverse = Callable[..., Sequence[Tensor]]
+type Step = Callable[..., list[Tensor]]
 
 GPU_UNROLL = 8  # steps of a scan to a turn of its loop, which a GPU pays for in launches
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -20,7 +19,7 @@ from tfp_joint.results.storage import check_destination
 from tfp_joint.spec import Spec, load_spec
 from tfp_joint.workers import in_workers
 
-ModelLike: TypeAlias = Fit | SpecLike
+type ModelLike = Fit | SpecLike
 
 
 def paper_grid(spec: SpecLike, frame: DataLike = None, *, window: float | None = None) -> dict[str, Spec]:

@@ -6,12 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
+from typing import Any
 
 from tfp_joint import cache
 from tfp_joint.errors import JointModelError
-
-T = TypeVar("T")
 
 _XLA_OPTIONS = (
     "xla_cpu_small_while_loop_byte_threshold=100000000",  # a loop becomes one kernel, not one for each operation
@@ -36,7 +34,7 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+def in_threads[T](function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """`function(item)` for each, in order. The first goes alone, so that what it compiles is compiled once."""
     yield function(items[0])
     pool = ThreadPoolExecutor(available_cores())
@@ -58,7 +56,7 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def in_workers(
+def in_workers[T](
     function: Callable[..., T], tasks: Sequence[Iterable[Any]], workers: int | None
 ) -> Iterator[tuple[int, T]]:
     """Each task's number and `function(*task)`, as they end. `workers=0` runs them in this process."""
@@ -80,7 +78,7 @@ def in_workers(
         pool.shutdown(kill_workers=True)
 
 
-def on_cluster(function: Callable[..., T], tasks: Sequence[Iterable[Any]], address: str) -> Iterator[tuple[int, T]]:
+def on_cluster[T](function: Callable[..., T], tasks: Sequence[Iterable[Any]], address: str) -> Iterator[tuple[int, T]]:
     """As `in_workers`, on the Dask scheduler at `address`, which gives a lost worker's tasks to another."""
     try:
         import distributed

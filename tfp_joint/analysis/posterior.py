@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -19,8 +18,6 @@ from tfp_joint.model.terms import Terms
 from tfp_joint.results.tree import read_cohort
 from tfp_joint.spec import Spec
 from tfp_joint.workers import in_threads
-
-T = TypeVar("T")
 
 BATCH = 100  # draws in one compiled call
 
@@ -74,7 +71,7 @@ class Posterior:
         """The model at a few thousand rows."""
         return Terms(self.blueprint.structure, as_tensors(self.values(draws)), single_block(self.blueprint, table))
 
-    def condition(self, layout: Layout, draws: int, reduce: Callable[[int, Answer], T]) -> Iterator[T]:
+    def condition[T](self, layout: Layout, draws: int, reduce: Callable[[int, Answer], T]) -> Iterator[T]:
         """`reduce(index, answer)` for each block in turn. Only a few blocks' draws are ever in memory."""
         values, count = self.values(draws), min(draws, self.size)
         batches = [

@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tfp_joint.components.contracts import Component
 from tfp_joint.errors import PluginError, suggest
-
-C = TypeVar("C", bound=Component)
 
 GROUP = "tfp_joint.components"
 KINDS = ("hazard", "association", "process")
@@ -54,7 +52,7 @@ class _Registry:
 _REGISTRY = _Registry()
 
 
-def register(name: str) -> Callable[[type[C]], type[C]]:
+def register[C: Component](name: str) -> Callable[[type[C]], type[C]]:
     """A class decorator that lets specs ask for a hazard, association or process as `name`."""
     if not isinstance(name, str) or not (name.isidentifier() and name.isascii()) or name == "none":
         raise PluginError(f'Write @register("name"), with a name of letters, digits and underscores, not {name!r}.')

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ from tfp_joint.errors import counted
 from tfp_joint.spec import Spec
 from tfp_joint.spec.schema import Key
 
-Data: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+type Data = pd.DataFrame | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
