@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import SupportsIndex
 
 
 class JointModelError(ValueError):
@@ -44,7 +45,7 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     return f"Choose from: {listing(by_lower.values(), 30)}." if by_lower else "There is none to choose from."
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: SupportsIndex, noun: str) -> str:
     """`1 row`, `1,356 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

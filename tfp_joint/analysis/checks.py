@@ -71,7 +71,8 @@ def variogram(assessment: Assessment, cohort: Cohort) -> pd.DataFrame:
 
     def curves(outcomes: np.ndarray) -> np.ndarray:
         residuals = outcomes - assessment.kept["population"]
-        return np.array([np.bincount(groups, (x[first] - x[second]) ** 2 / 2) for x in residuals]) / np.bincount(groups)
+        sums = [np.bincount(groups, (x[first] - x[second]) ** 2 / 2) for x in residuals]
+        return np.asarray(sums / np.bincount(groups))
 
     found = _against_replicates(curves(cohort.outcome).mean(0), curves(assessment.kept["replicate"]))
     return pd.DataFrame({"lag": np.bincount(groups, lag) / np.bincount(groups)} | found)
