@@ -140,3 +140,10 @@ def test_the_commands_write_tables_and_plots(example_fit, tmp_path):
     result = run_cli("validate", "fit", "--data", "new.csv", "--landmark", 2, "--out", "scores.csv", cwd=tmp_path)
     assert result.returncode == 0
     np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv")["rmse"], example_fit.validate(frame, 2)["rmse"])
+
+
+@pytest.mark.parametrize(("known", "asked"), [("7", "7.0"), ("007", "7"), ("P7", "p7")])
+def test_an_id_spelled_another_way_is_not_taken_for_a_new_subject(fit, frame, known, asked):
+    own = frame[frame["id"] == "P00"]
+    with pytest.raises(tj.DataError, match=f"'{asked}' for '{known}'"):
+        fit.predict(own.assign(id=known), at=own.assign(id=asked))

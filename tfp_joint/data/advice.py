@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_joint.components import Scales
+from tfp_joint.data.cells import id_keys
 from tfp_joint.data.design import Design
 from tfp_joint.data.plan import END
 from tfp_joint.data.rows import Rows
@@ -32,7 +33,7 @@ def warnings(
             f"{counted(len(rows.other_visits), 'row')} that `where` left out. To use those too, keep the rows and "
             "empty their outcome, or add the history to the table as a column."
         )
-    numbers = pd.Series(rows.ids, dtype="str").str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+    numbers = id_keys(rows.ids)
     if len(alike := numbers[numbers.duplicated(keep=False)].sort_values()):
         yield f"Ids are text, so these are different subjects: {listing(rows.ids[alike.index], 6)}. Is that right?"
     yield from _slopes_without_means(fixed, slopes)

@@ -176,6 +176,11 @@ def _texts(uniques: pd.Index) -> pd.Series:
     return pd.Series(uniques, dtype="str").str.strip()
 
 
+def id_keys(ids: np.ndarray) -> pd.Series:
+    """What ids that may be one subject's share, such as `007` and `7.0`, or `p1` and `P1`."""
+    return pd.Series(ids, dtype="str").str.lower().str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+
+
 def label_key(label: str) -> str:
     """What two spellings of one label share."""
     return fold(label).removesuffix(".")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tfp_joint import limits
 from tfp_joint.analysis.posterior import Posterior
-from tfp_joint.data.cells import DAYS
+from tfp_joint.data.cells import DAYS, id_keys
 from tfp_joint.data.panel import Moments
 from tfp_joint.data.plan import END, TIME
 from tfp_joint.data.reading import Sheet
@@ -129,6 +129,14 @@ class Request:
             found.append(self._moments(history, source, ids, np.flatnonzero(known)))
         if not known.all():
             names = pd.unique(ids[~known])
+            spelling = dict(zip(id_keys(history.ids), history.ids, strict=True))
+            if alike := [
+                f"'{x}' for '{spelling[key]}'" for x, key in zip(names, id_keys(names), strict=True) if key in spelling
+            ]:
+                raise DataError(
+                    f"Ids are text, and {sheet.name} has {listing(alike, 3)} of the history. "
+                    "Spell each subject's id in one way, and give a new subject an id of its own."
+                )
             self.notes.append(
                 f"{counted(len(names), 'subject')} with no history: forecast from covariates alone: {listing(names)}."
             )
