@@ -13,6 +13,7 @@ import tfp_joint as tj
 from support import ROOT, command, plain_environment, run_cli
 from tfp_joint.study.plan import load_plan
 from tfp_joint.study.tables import tabulate
+from tfp_joint.study.tasks import truths
 
 SPEC = """
 data: {subject: id, time: time}
@@ -148,3 +149,10 @@ def test_tables_count_the_fits_that_they_leave_out():
 def test_the_shipped_studies_are_valid(name, scenarios, models):
     plan = load_plan(ROOT / "specs" / f"{name}.yaml", None)
     assert (len(plan.scenarios), len(plan.models), plan.replicates) == (scenarios, models, 50)
+
+
+def test_a_total_effects_truth_is_over_follow_up_as_it_is_seen():
+    """Treatment adds one a year, so its total effect is half the mean time of the last visit."""
+    spec = tj.load_spec(ROOT / "specs" / "studies" / "dropout_model.yaml")
+    last = tj.simulate(spec, subjects=10_000).groupby("id")["time"].max()
+    assert truths(spec)["total[treated]"] == pytest.approx(last.mean() / 2, abs=4 * last.std() / 2 / np.sqrt(2000))

@@ -12,6 +12,7 @@ import pandas as pd
 from tfp_joint.analysis.population import DRAWS, POINTS, Change, Population
 from tfp_joint.analysis.posterior import Posterior, interval
 from tfp_joint.backend import tf
+from tfp_joint.data import Cohort
 from tfp_joint.data.panel import ColumnKey
 from tfp_joint.data.reading import fold
 from tfp_joint.errors import JointModelError, printable, suggest
@@ -82,9 +83,9 @@ def covariate_effects(population: Population) -> pd.DataFrame:
     return _table(found, "covariate", "contrast", "effect")
 
 
-def total_effects(posterior: Posterior, points: int = POINTS) -> pd.DataFrame:
-    """As rows of a summary, named `total[age]`."""
-    table = covariate_effects(Population(posterior, points))
+def total_effects(posterior: Posterior, points: int = POINTS, cohort: Cohort | None = None) -> pd.DataFrame:
+    """As rows of a summary, named `total[age]`. See `Population` for the rest."""
+    table = covariate_effects(Population(posterior, points, cohort))
     table = table[table["effect"] == "total"]
     return table.set_axis([f"total[{name}]" for name in table["covariate"]]).iloc[:, 3:].astype(float)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfp_joint.analysis.posterior import Posterior
+from tfp_joint.data import Cohort
 from tfp_joint.data.panel import ColumnKey
 from tfp_joint.data.reading import fold
 from tfp_joint.model.layout import Table
@@ -33,8 +34,9 @@ class Population:
     An average over all rows would be an average over frequent attenders.
     """
 
-    def __init__(self, posterior: Posterior, points: int = POINTS) -> None:
-        self.posterior, cohort = posterior, posterior.cohort
+    def __init__(self, posterior: Posterior, points: int = POINTS, cohort: Cohort | None = None) -> None:
+        """The rows are from the fitted cohort, or from another with the same columns and levels."""
+        self.posterior, cohort = posterior, cohort or posterior.cohort
         step = np.diff(cohort.time) * (np.diff(cohort.subject) == 0)
         share = np.r_[step, 0] + np.r_[0, step] + 1e-9 * cohort.scales.gap
         share /= np.bincount(cohort.subject, share)[cohort.subject]

@@ -1,6 +1,7 @@
 """What a worker does. Everything goes in as an argument and comes back as a value, so it needs no files."""
 
 import time
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tfp_joint.analysis.criteria import DIRECTIONS, criteria
 from tfp_joint.analysis.effects import total_effects
 from tfp_joint.analysis.posterior import Posterior
 from tfp_joint.api import fit_blueprint, make_blueprint
+from tfp_joint.data import prepare_cohort
 from tfp_joint.linalg import single_threaded
 from tfp_joint.results.summary import as_scalars
 from tfp_joint.simulation.generator import PILOT_SUBJECTS, PILOT_VISITS, Generator, from_spec
@@ -38,7 +40,9 @@ def truths(spec: Spec) -> dict[str, float]:
     generator = _generator(dump_spec(spec))
     blueprint, twice = generator.blueprint, {name: np.stack([x, x]) for name, x in generator.values.items()}
     found = as_scalars(blueprint.report(generator.values), blueprint.labels)
-    found |= total_effects(Posterior(blueprint, twice), PILOT_SUBJECTS * PILOT_VISITS)["mean"].to_dict()
+    # A fit averages over follow-up as far as it was seen, which the pilot does not show.
+    seen = prepare_cohort(blueprint.spec, simulate_table(replace(generator, size=PILOT_SUBJECTS), 0))
+    found |= total_effects(Posterior(blueprint, twice), PILOT_SUBJECTS * PILOT_VISITS, seen)["mean"].to_dict()
     return {
         name: float(f"{x:.12g}") for name, x in found.items() if "_at_mean" not in name and "group_effect" not in name
     }
