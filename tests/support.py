@@ -1,6 +1,7 @@
 """Paths, specs and small cohorts that several test files use."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -151,6 +152,11 @@ def command(*arguments, tensorflow=True, cores=None):
     pin = f"import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{cores}]); " if cores else ""
     code = pin + ("" if tensorflow else _BLOCK) + "from tfp_joint_cli.main import run; run()"
     return [sys.executable, "-c", code, *map(str, arguments)]
+
+
+def heed_interrupts():
+    """For a child process, since a shell's background job ignores them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def plain_environment():

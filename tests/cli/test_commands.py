@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import tfp_joint as tj
-from support import PAPER, SAVED_V1, command, run_cli
+from support import PAPER, SAVED_V1, command, heed_interrupts, run_cli
 
 SPEC = PAPER / "GP_JM.yaml"
 
@@ -54,14 +54,11 @@ def test_an_interrupted_run_leaves_the_earlier_fit_alone(how, tmp_path):
     arguments = command(
         "fit", PAPER / "Int_null.yaml", "--set", "sampler.draws=100000", "--out", tmp_path / "out", "--force"
     )
-
-    def heed_interrupts():  # a shell's background job ignores them
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts) as process:
         assert any("left" in line for line in process.stderr)
         process.send_signal(how)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == (130 if how == signal.SIGINT else -how)
-    assert {path.name for path in tmp_path.iterdir()} == {"out", *["out.checkpoint"] * (how == signal.SIGINT)}
+    assert {path.name for path in tmp_path.iterdir()} <= {"out", "out.checkpoint"}
+    assert how == signal.SIGKILL or (tmp_path / "out.checkpoint").exists()  # after a kill, only if one was due
     assert (tmp_path / "out" / "fit.nc").read_bytes() == (SAVED_V1 / "fit.nc").read_bytes()

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import tfp_joint as tj
-from support import PAPER, command, plain_environment, run_cli
+from support import PAPER, command, heed_interrupts, plain_environment, run_cli
 from tfp_joint import sampling
 from tfp_joint.inference.target import Target
 
@@ -66,7 +66,9 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_the_command_resumes_after_a_signal(how, tmp_path):
     arguments, checkpoint = ("fit", SPEC, "--set", "sampler.draws=15000"), tmp_path / "GP_JM_fit.checkpoint"
-    with subprocess.Popen(command(*arguments), cwd=tmp_path, env=plain_environment()) as process:
+    with subprocess.Popen(
+        command(*arguments), cwd=tmp_path, env=plain_environment(), preexec_fn=heed_interrupts
+    ) as process:
         while process.poll() is None and not checkpoint.exists():
             time.sleep(0.1)
         process.send_signal(how)
