@@ -66,6 +66,13 @@ def test_two_modes_far_apart_and_of_about_equal_height():
     )
 
 
+def test_a_sharp_mode_far_from_where_the_visits_put_it():
+    random = np.random.default_rng(0)
+    exposure, quadratic = 10 ** random.uniform(2, 5, (2, 200))
+    linear = quadratic * random.uniform(-3, 3, 200)
+    np.testing.assert_allclose(*integrate(lambda _, u: u, "fast", 2, exposure, 3, linear, quadratic), rtol=0, atol=1e-4)
+
+
 def test_the_gradient_in_the_sd_is_right_as_the_sd_vanishes():
     """To second order the log integral is f(0) + σ²(f'' + f'²)/2, with f(u) = n·u − H·eᵘ."""
     n, h, sd = (tf.constant([x], tf.float64) for x in (5, 2, 1e-6))

@@ -201,7 +201,9 @@ def _starts(integrand: Integrand, weights: Weights, precision: Tensor) -> list[T
 def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tensor) -> tuple[Tensor, ...]:
     """The mode uphill of each start, with its height and curvature, by Newton's method in a trust region."""
 
-    def iterate(u: Tensor, last: Tensor, radius: Tensor, *_: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def iterate(
+        u: Tensor, last: Tensor, radius: Tensor, growth: Tensor, *_: Tensor
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
         u = u + last
 
         def slope_at(x: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
@@ -211,8 +213,10 @@ def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tenso
         (height, slope), (second,) = aside_and_gradients(slope_at, [u])
         curvature = tf.maximum(tf.abs(second), 0.25 * precision)
         # Short steps cannot jump over a near mode. A weight that is linear in u can put one hundreds away.
-        wider = tf.where(tf.abs(last) < radius, radius, tf.maximum(radius, tf.abs(u - start) / 4))
-        radius = tf.where(slope * last < 0, tf.abs(last) / 2, wider)
+        wider = tf.where(tf.abs(last) < radius, radius, tf.maximum(radius, growth * tf.abs(u - start)))
+        # Once a step has passed the mode, the region only shrinks.
+        passed = slope * last < 0
+        radius, growth = tf.where(passed, tf.abs(last) / 2, wider), tf.where(passed, tf.zeros_like(u), growth)
         unsettled = slope * slope > 0.01 * curvature
         # Newton's steps creep down a cliff, so there they are doubled.
         newton = slope / curvature
@@ -220,10 +224,10 @@ def _climb(function: Callable[[Tensor], Tensor], start: Tensor, precision: Tenso
         newton = tf.where(creeping, 2 * last, newton)
         # A settled entry stays still, so that no subject's nodes depend on another's.
         step = tf.where(unsettled, tf.clip_by_value(newton, -radius, radius), tf.zeros_like(u))
-        return unsettled, (u, step, radius, height, curvature)
+        return unsettled, (u, step, radius, growth, height, curvature)
 
     zeros = tf.zeros_like(start)
-    modes, _, _, heights, curvatures = _until_settled(iterate, (start, zeros, zeros + 1, zeros, zeros))
+    modes, *_, heights, curvatures = _until_settled(iterate, (start, zeros, zeros + 1, zeros + 0.25, zeros, zeros))
     return modes, heights, curvatures
 
 
