@@ -41,7 +41,8 @@ def truths(spec: Spec) -> dict[str, float]:
     blueprint, twice = generator.blueprint, {name: np.stack([x, x]) for name, x in generator.values.items()}
     found = as_scalars(blueprint.report(generator.values), blueprint.labels)
     # A fit averages over follow-up as far as it was seen, which the pilot does not show.
-    seen = prepare_cohort(blueprint.spec, simulate_table(replace(generator, size=PILOT_SUBJECTS), 0))
+    with single_threaded():
+        seen = prepare_cohort(blueprint.spec, simulate_table(replace(generator, size=PILOT_SUBJECTS), 0))
     found |= total_effects(Posterior(blueprint, twice), PILOT_SUBJECTS * PILOT_VISITS, seen)["mean"].to_dict()
     return {
         name: float(f"{x:.12g}") for name, x in found.items() if "_at_mean" not in name and "group_effect" not in name
